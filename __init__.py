@@ -1,0 +1,37 @@
+"""Weedling: weed detectors from a few labelled photos and many unlabelled ones."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from os import PathLike
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from weedling.utils.inference.detector import Detector
+
+__version__ = "0.1.0"
+
+
+def load(
+    weights: str | PathLike[str],
+    *,
+    imgsz: int | Sequence[int] | None = None,
+    conf_thres: float = 0.25,
+    iou_thres: float = 0.45,
+    max_det: int = 1000,
+    classes: Sequence[int] | None = None,
+    agnostic_nms: bool = False,
+    device: str = "",
+    half: bool = False,
+) -> Detector:
+    """Load a checkpoint or an exported model as a callable from images to detections.
+
+    The callable takes a path, a Pillow image or an RGB array and returns `Detections`; given a list, it returns a list.
+    The options are those of detect.py.
+    """
+    from weedling.utils.inference.backends import open_backend
+    from weedling.utils.inference.detector import Detector
+    from weedling.utils.inference.nms import Suppression
+
+    suppression = Suppression(conf_thres, iou_thres, max_det, agnostic_nms, None if classes is None else tuple(classes))
+    return Detector(open_backend(str(weights), device, half), imgsz, suppression)

@@ -1,0 +1,71 @@
+"""The layers that a model YAML may name. Attribute names are those of YOLOv5's checkpoints."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Conv(nn.Module):
+    """Convolution, batch norm, SiLU."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, padding: int | None = None) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 if padding is None else padding, bias=False)
+        self.bn: nn.Module = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return F.silu(self.bn(self.conv(maps)), inplace=not torch.is_grad_enabled())
+
+    def fuse(self) -> None:
+        """Fold the batch norm into the convolution, for inference."""
+        if isinstance(self.bn, nn.BatchNorm2d):
+            self.conv, self.bn = nn.utils.fuse_conv_bn_eval(self.conv, self.bn), nn.Identity()
+
+
+class Bottleneck(nn.Module):
+    def __init__(self, width: int, residual: bool) -> None:
+        super().__init__()
+        self.cv1 = Conv(width, width)
+        self.cv2 = Conv(width, width, 3)
+        self.residual = residual
+
+    def forward(self, maps: Tensor) -> Tensor:
+        change = self.cv2(self.cv1(maps))
+        return maps + change if self.residual else change
+
+
+class C3(nn.Module):
+    """Half of the width goes through bottlenecks, and half goes around them."""
+
+    def __init__(self, inputs: int, outputs: int, repeats: int, residual: bool = True) -> None:
+        super().__init__()
+        half = outputs // 2
+        self.cv1 = Conv(inputs, half)
+        self.cv2 = Conv(inputs, half)
+        self.cv3 = Conv(2 * half, outputs)
+        self.m = nn.Sequential(*[Bottleneck(half, residual) for _ in range(repeats)])
+
+    def forward(self, maps: Tensor) -> Tensor:
+        through, around = self.m(self.cv1(maps)), self.cv2(maps)
+        return self.cv3(torch.cat([through, around], 1))
+
+
+class SPPF(nn.Module):
+    """A map beside itself pooled once, twice and three times."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 5) -> None:
+        super().__init__()
+        self.cv1 = Conv(inputs, inputs // 2)
+        self.cv2 = Conv(inputs // 2 * 4, outputs)
+        self.kernel = kernel
+
+    def forward(self, maps: Tensor) -> Tensor:
+        pyramid = [self.cv1(maps)]
+        for _ in range(3):
+            pyramid.append(F.max_pool2d(pyramid[-1], self.kernel, 1, self.kernel // 2))
+        return self.cv2(torch.cat(pyramid, 1))
+
+
+class Concat(nn.Module):
+    def forward(self, *maps: Tensor) -> Tensor:
+        return torch.cat(maps, 1)

@@ -1,0 +1,158 @@
+"""The detector: a graph of layers from a YOLOv5-style YAML, with the multi-scale backbone as an option."""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from weedling.models import multiscale
+from weedling.models.blocks import C3, SPPF, Concat, Conv
+from weedling.models.head import Detect
+from weedling.utils.errors import UserError
+from weedling.utils.files import PACKAGE
+from weedling.utils.yamls import find_yaml, read_layered
+
+CONFIG_KEYS = ("depth_multiple", "width_multiple", "anchors", "backbone", "head")
+IMAGE = -1  # The first layer's input.
+
+
+def read_config(name: str) -> dict[str, Any]:
+    """A model YAML, by path or by the name of a shipped one."""
+    return read_layered(find_yaml(name, PACKAGE / "models"), PACKAGE / "models")
+
+
+@dataclass(frozen=True)
+class Output:
+    """What a layer gives the next."""
+
+    channels: tuple[tuple[int, int], ...]  # Runs of channels, each as (count, index of the scale that it comes from).
+    stride: float
+
+    @property
+    def width(self) -> int:
+        return sum(count for count, _ in self.channels)
+
+
+class Model(nn.Module):
+    """Takes RGB images [B, 3, H, W] from 0 to 1, at the largest scale, and returns `Detect.decode`'s [B, slots, 5 + C].
+
+    `imgsz` is the side of the base scale that the model was trained at, so its input is `imgsz * scale` pixels.
+    """
+
+    def __init__(self, config: dict[str, Any], names: Sequence[str], scales: Sequence[int] = (1,), imgsz: int = 640):  # noqa: ANN204
+        super().__init__()
+        self.names = tuple(names)
+        self.scales = multiscale.check_scales(scales)
+        self.imgsz = imgsz
+        self.model = nn.ModuleList()
+        self.sources: list[list[int]] = []
+        self.inputs: list[Output] = []  # What each layer takes in.
+        try:
+            self.config = {key: config[key] for key in CONFIG_KEYS}
+            self._build()
+        except UserError:
+            raise
+        except (KeyError, IndexError, TypeError, ValueError, RuntimeError) as error:
+            raise UserError(f"The model YAML is not a YOLOv5 graph, at layer {len(self.model)}: {error!r}.") from None
+
+    @property
+    def head(self) -> Detect:
+        return cast(Detect, self.model[-1])
+
+    @property
+    def scale(self) -> int:
+        return self.scales[-1]
+
+    @property
+    def stride(self) -> int:
+        """The input's sides must be multiples of this."""
+        return max(self.head.strides)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head.decode(self.head(self.features(images)))
+
+    def features(self, images: Tensor) -> list[Tensor]:
+        """The neck's outputs, finest first."""
+        tiled = self.scale > 1
+        kept = {IMAGE: multiscale.split(images, self.scales) if tiled else images}
+        for index, (layer, sources) in enumerate(zip(self.model[:-1], self.sources, strict=False)):
+            if tiled and index == len(self.config["backbone"]):
+                kept = {source: multiscale.merge(maps, self.scales) for source, maps in kept.items()}
+            kept[index] = layer(*[kept[source] for source in sources])
+            kept = {source: maps for source, maps in kept.items() if self._last_use.get(source, 0) > index}
+        return [kept[source] for source in self.sources[-1]]
+
+    def fused(self) -> "Model":
+        """A copy for inference, with batch norm folded away."""
+        model = copy.deepcopy(self).eval()
+        for module in list(model.modules()):
+            if isinstance(module, Conv):
+                module.fuse()
+        return model.requires_grad_(False)
+
+    def parameter_count(self) -> int:
+        return sum(parameter.numel() for parameter in self.parameters())
+
+    def gflops(self, imgsz: int) -> float:
+        """Twice the convolutions' multiply-adds for one square image, in billions."""
+        probe, counts = copy.deepcopy(self).eval(), []
+        for module in probe.modules():
+            if isinstance(module, nn.Conv2d):
+                module.register_forward_hook(lambda conv, _, maps: counts.append(maps.numel() * conv.weight[0].numel()))
+        with torch.no_grad():
+            probe(self.head.anchors.new_zeros(1, 3, self.stride, self.stride))
+        return 2e-9 * sum(counts) * (imgsz * self.scale / self.stride) ** 2
+
+    def _build(self) -> None:
+        outputs = {IMAGE: Output(((3, 0),), 1)}
+        backbone = self.config["backbone"]
+        for index, (origin, repeats, block, arguments) in enumerate([*backbone, *self.config["head"]]):
+            if index == len(backbone):
+                scales = range(len(self.scales))
+                outputs = {at: Output(tuple((out.width, s) for s in scales), out.stride) for at, out in outputs.items()}
+            sources = [at if at >= 0 else index + at for at in (origin if isinstance(origin, list) else [origin])]
+            inputs = [outputs[source] for source in sources]
+            joined = Output(tuple(run for each in inputs for run in each.channels), inputs[0].stride)
+            if block == "Detect":
+                self.model.append(self._detect(inputs))
+            else:
+                layer, outputs[index] = self._layer(block, joined, repeats, arguments)
+                self.model.append(layer)
+            self.sources.append(sources)
+            self.inputs.append(joined)
+        if not isinstance(self.model[-1], Detect):
+            raise UserError("The model YAML's last layer must be Detect.")
+        self._last_use = {source: index for index, sources in enumerate(self.sources) for source in sources}
+
+    def _layer(self, block: str, given: Output, repeats: int, arguments: list[Any]) -> tuple[nn.Module, Output]:
+        if block == "Concat":
+            return Concat(), given
+        if block == "nn.Upsample":
+            _, factor, mode = arguments
+            return nn.Upsample(scale_factor=factor, mode=mode), Output(given.channels, given.stride / factor)
+        if block not in ("Conv", "C3", "SPPF") or (repeats > 1 and block != "C3"):
+            raise UserError(
+                f"Layer {len(self.model)} is {repeats} of {block!r}. Weedling builds YOLOv5 v6 and v7 detectors, "
+                "from Conv, C3 (the one that repeats), SPPF, nn.Upsample, Concat and Detect."
+            )
+        width = 8 * math.ceil(arguments[0] * self.config["width_multiple"] / 8)
+        if block == "Conv":
+            conv = Conv(given.width, width, *arguments[1:])
+            return conv, Output(((width, 0),), given.stride * conv.conv.stride[0])
+        depth = max(1, round(repeats * self.config["depth_multiple"]))
+        layer = (
+            C3(given.width, width, depth, *arguments[1:]) if block == "C3" else SPPF(given.width, width, *arguments[1:])
+        )
+        return layer, Output(((width, 0),), given.stride)
+
+    def _detect(self, inputs: list[Output]) -> Detect:
+        strides = torch.tensor([level.stride for level in inputs]).view(-1, 1, 1)
+        anchors = torch.tensor(self.config["anchors"]).view(len(inputs), -1, 2) / strides
+        input_strides = [int(level.stride * self.scale) for level in inputs]
+        head = Detect([level.width for level in inputs], len(self.names), anchors, input_strides)
+        head.set_priors(self.scale)
+        return head

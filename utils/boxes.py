@@ -1,0 +1,34 @@
+"""Box geometry. Boxes are [..., 4] arrays of left, top, right and bottom unless a name says otherwise."""
+
+import numpy as np
+
+
+def to_corners(centred: np.ndarray) -> np.ndarray:
+    """From centre x, centre y, width and height."""
+    centre, half = centred[..., :2], centred[..., 2:4] / 2
+    return np.concatenate([centre - half, centre + half], -1)
+
+
+def to_centred(boxes: np.ndarray) -> np.ndarray:
+    """To centre x, centre y, width and height."""
+    return np.concatenate([(boxes[..., :2] + boxes[..., 2:]) / 2, sides(boxes)], -1)
+
+
+def sides(boxes: np.ndarray) -> np.ndarray:
+    return boxes[..., 2:] - boxes[..., :2]
+
+
+def area(boxes: np.ndarray) -> np.ndarray:
+    return sides(boxes).prod(-1)
+
+
+def intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The area that each of `first` [N, 4] shares with each of `second` [M, 4], as [N, M]."""
+    low = np.maximum(first[:, None, :2], second[:, :2])
+    high = np.minimum(first[:, None, 2:], second[:, 2:])
+    return (high - low).clip(0).prod(-1)
+
+
+def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    shared = intersection(first, second)
+    return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)

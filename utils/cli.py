@@ -1,0 +1,75 @@
+"""Command lines from frozen dataclasses, and a user's mistakes as one line. Imports nothing slow."""
+
+import argparse
+import dataclasses
+import io
+import math
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+from weedling.utils.errors import UserError
+
+Options = TypeVar("Options")
+
+
+def option(default: Any, about: str, *aliases: str, **settings: Any) -> Any:
+    """A dataclass field that is also a flag. `settings` go to argparse; a default of False makes a switch."""
+    return dataclasses.field(default=default, metadata={"aliases": aliases, "help": about, **settings})
+
+
+def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], Any]:
+    """An argparse type for an int or a float from `low` to `high`."""
+
+    def convert(text: str) -> Any:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not (math.isfinite(value) and low <= value <= high):
+            bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+            raise argparse.ArgumentTypeError(f"expected a {'whole ' * (kind is int)}number {bounds}, not {text!r}")
+        return value
+
+    return convert
+
+
+COUNT = number(int, 1)
+INDEX = number(int, 0)
+SHARE = number(float, 0, 1)
+SIDE = number(int, 32, 8192)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message} (see --help)\n")
+
+
+def parse(options: type[Options], about: str | None, arguments: list[str] | None = None) -> Options:
+    parser = _Parser(description=about)
+    for field in dataclasses.fields(options):  # type: ignore[arg-type]
+        settings = dict(field.metadata)
+        flags = [f"--{field.name.replace('_', '-')}", *settings.pop("aliases")]
+        if field.default is False:
+            settings["action"] = "store_true"
+        elif field.default not in (None, ""):
+            shown = " ".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+            settings["help"] += f" (default: {shown})"
+        settings["help"] = settings["help"].replace("%", "%%")
+        parser.add_argument(*flags, default=field.default, **settings)
+    values = vars(parser.parse_args(arguments))
+    return options(**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})
+
+
+def run_script(options: type[Options], job: Callable[[Options], object], about: str | None) -> None:
+    """Parse the command line and do the job."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # A class name must not crash a console that lacks its letters.
+    try:
+        job(parse(options, about))
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {' '.join(str(error).splitlines())}")
+    except KeyboardInterrupt:
+        sys.exit(130)

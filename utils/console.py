@@ -1,0 +1,37 @@
+"""What a run prints: lines, warnings and progress bars that don't overwrite each other."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+
+def say(line: str = "") -> None:
+    tqdm.write(line)
+    sys.stdout.flush()
+
+
+def warn(line: str) -> None:
+    say(f"WARNING: {line}")
+
+
+def progress(items: Iterable[Any] | None, label: str, **settings: Any) -> tqdm:
+    """A progress bar, which redraws seldom when it goes to a log file."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(items, label, mininterval=interval, maxinterval=60, dynamic_ncols=True, leave=False, **settings)
+
+
+def some(items: Sequence[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def command(script: str, *arguments: object) -> str:
+    """How to type a script's command, in the form that started this process."""
+    installed = sys.argv[0].startswith("weedling ")
+    start = ["weedling", script] if installed else ["python", Path(sys.argv[0]).with_name(f"{script}.py")]
+    words = map(str, [*start, *arguments])
+    return " ".join(f'"{word}"' if set(word) & set(" ()[]&;'") else word for word in words)

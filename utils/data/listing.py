@@ -1,0 +1,105 @@
+"""Finding the photos that a folder, a list file or a list of them stands for."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from weedling.utils.errors import UserError
+from weedling.utils.files import read_text
+from weedling.utils.images import SUFFIXES
+
+LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+
+
+def local_path(entry: str, base: Path, where: object) -> Path:
+    """A path as written in a user's file, on any system, made absolute against `base`. Links are not followed."""
+    if re.search(r"[\x00-\x1f\x85\u2028\u2029]", entry):
+        raise UserError(
+            f"{where}: {entry!r} holds a control character. Save the file as UTF-8, with Windows paths in single quotes."
+        )
+    if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", entry):
+        raise UserError(f"{where}: {entry} is on a Windows drive. Write it relative to the file that names it.")
+    return Path(os.path.abspath(base / os.path.expanduser(entry.replace("\\", "/"))))
+
+
+def walk(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> Iterator[Path]:
+    """The files with these suffixes in a folder and below, sorted, without hidden files and system litter."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in seen:  # A link that leads back.
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in LITTER)
+        here = Path(parent)
+        for name in sorted(files):
+            if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes:
+                yield here / name
+
+
+def list_photos(source: Path, root: Path | None = None) -> list[Path]:
+    """The photos of a folder, of a list file or of one photo, each once.
+
+    A list's entries are relative to the list, or else to `root`. One without a suffix is the stem of a photo in `root`.
+    """
+    if source.is_dir():
+        return list(walk(source))
+    if not source.exists():
+        raise UserError(f"There is no file or folder {source}.")
+    if source.suffix.lower() in SUFFIXES:
+        return [source]
+    if source.suffix.lower() not in (".txt", ".csv", ".lst", ".list", ""):
+        raise UserError(f"{source} is not a folder, a .txt list of photos, or a photo ({' '.join(sorted(SUFFIXES))}).")
+    finder = _Finder(source, root)
+    entries = (
+        (number, line.strip().strip("\ufeff\"'")) for number, line in enumerate(read_text(source).split("\n"), 1)
+    )
+    return list(dict.fromkeys(finder.find(entry, number) for number, entry in entries if _names_a_file(entry)))
+
+
+def _names_a_file(entry: str) -> bool:
+    name = entry.replace("\\", "/").rpartition("/")[2]
+    return (
+        bool(entry)
+        and not entry.startswith("# ")
+        and not name.startswith("._")
+        and name.lower()
+        not in (
+            "thumbs.db",
+            ".ds_store",
+            "desktop.ini",
+        )
+    )
+
+
+class _Finder:
+    """Finds a list's entries on disk."""
+
+    def __init__(self, source: Path, root: Path | None) -> None:
+        self.source, self.root = source, root
+        self.by_name: dict[str, list[Path]] | None = None
+
+    def find(self, entry: str, number: int) -> Path:
+        where = f"{self.source}, line {number}"
+        for base in filter(None, (self.source.parent, self.root)):
+            if (photo := local_path(entry, base, where)).is_file():
+                return photo
+        named = self._named(entry) if self.root else []
+        if len(named) == 1:
+            return named[0]
+        if named:
+            raise UserError(f"{where}: {entry} could be {named[0]} or {named[1]}. Write its path.")
+        raise UserError(f"{where}: there is no photo {entry}. Write its path relative to the list, or remove the line.")
+
+    def _named(self, name: str) -> list[Path]:
+        if self.by_name is None and self.root:
+            self.by_name = {}
+            for photo in walk(self.root):
+                for key in (photo.name, photo.stem):
+                    self.by_name.setdefault(key, []).append(photo)
+        return (self.by_name or {}).get(name, [])
+
+
+def _refuse(error: OSError) -> None:
+    raise UserError(f"Can't list {error.filename}: {error.strerror}.")

@@ -1,0 +1,37 @@
+"""The one record type that every annotation format becomes."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+IGNORE = -1  # The class of a region that is neither taught nor scored
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A labelled photo. No boxes means that someone looked and found no plants."""
+
+    image: Path
+    boxes: np.ndarray  # [N, 4] corners as fractions of the upright photo, so that no pixels need be read
+    classes: np.ndarray  # [N] indexes into the dataset's names, or IGNORE
+
+
+class Annotations(Protocol):
+    """Where a dataset's labels are."""
+
+    def has(self, image: Path) -> bool:
+        """Whether the photo is labelled. The answer never depends on what its labels say."""
+
+    def read(self, image: Path) -> Record:
+        """A labelled photo's record. A broken label is an error, never an empty record."""
+
+
+def class_counts(records: list[Record], classes: int) -> np.ndarray:
+    found = np.concatenate([np.zeros(0, np.int64), *(record.classes for record in records)])
+    return np.bincount(found[found != IGNORE], minlength=classes)
+
+
+def as_one_class(records: list[Record]) -> list[Record]:
+    return [replace(record, classes=np.where(record.classes == IGNORE, IGNORE, 0)) for record in records]

@@ -1,0 +1,113 @@
+"""Photos at the training size: decoded once, on threads, and handed out in batches."""
+
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from weedling.utils.console import warn
+from weedling.utils.data.records import Record
+from weedling.utils.data.targets import Targets
+from weedling.utils.errors import UserError
+from weedling.utils.images import read_image
+from weedling.utils.inference.letterbox import GREY, Letterbox, letterbox
+from weedling.utils.parallel import cores
+
+MEMORY_BUDGET = 2 << 30
+
+
+@dataclass(frozen=True, eq=False)
+class Photos:
+    """Plain letterboxed photos, which views are made from."""
+
+    pixels: Tensor  # [P, S, S, 3] uint8, on the device
+    windows: np.ndarray  # [P, 4] the box that each photo fills
+    targets: Targets
+
+
+class PhotoStore:
+    """Photos by index. Given records, it attaches their boxes; given paths, there are none to attach."""
+
+    def __init__(self, items: Sequence[Record] | Sequence[Path], side: int, device: torch.device, workers: int) -> None:
+        self.items, self.side, self.device = items, side, device
+        self.skipped: dict[Path, str] = {}
+        self._pool = ThreadPoolExecutor(max(1, min(workers, cores())))
+        self._loads: dict[int, Future[Letterbox | None]] = {}
+        self._kept: set[int] = set()
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def request(self, indexes: np.ndarray) -> None:
+        """Start decoding photos that will be wanted soon."""
+        for index in indexes.tolist():
+            if index not in self._loads:
+                self._loads[index] = self._pool.submit(self._load, index)
+
+    def letterboxes(self, indexes: np.ndarray) -> list[Letterbox | None]:
+        """None stands for a photo that can't be read, which is listed in `skipped`."""
+        self.request(indexes)
+        loaded = [self._loads[index].result() for index in indexes.tolist()]
+        for index in set(indexes.tolist()) - self._kept:
+            if len(self._kept) * self.side**2 * 3 < MEMORY_BUDGET:
+                self._kept.add(index)
+            else:
+                del self._loads[index]
+        return loaded
+
+    def take(self, indexes: np.ndarray, loaded: list[Letterbox | None] | None = None) -> Photos:
+        """These photos as one batch. An unreadable one is an empty window without boxes."""
+        loaded = loaded or self.letterboxes(indexes)
+        pixels = np.empty((len(loaded), self.side, self.side, 3), np.uint8)
+        windows = np.zeros((len(loaded), 4))
+        images, boxes, classes = [np.zeros(0, np.int64)], [np.zeros((0, 4))], [np.zeros(0, np.int64)]
+        for place, (index, photo) in enumerate(zip(indexes, loaded, strict=True)):
+            pixels[place] = photo.pixels if photo else GREY
+            windows[place] = photo.window if photo else 0
+            if photo and isinstance(record := self.items[index], Record):
+                images.append(np.full(len(record.classes), place))
+                boxes.append(record.boxes)
+                classes.append(record.classes)
+        image = np.concatenate(images)
+        corner, size = windows[image, :2], windows[image, 2:] - windows[image, :2]
+        placed = np.concatenate(boxes) * np.tile(size, 2) + np.tile(corner, 2)
+        targets = Targets.certain(image, placed, np.concatenate(classes))
+        return Photos(torch.from_numpy(pixels).to(self.device), windows, targets)
+
+    def close(self) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _load(self, index: int) -> Letterbox | None:
+        item = self.items[index]
+        file = item.image if isinstance(item, Record) else item
+        shape = (self.side, self.side)
+        try:
+            return letterbox(read_image(file, shape), shape)
+        except UserError as error:
+            if file not in self.skipped:
+                self.skipped[file] = str(error)
+                warn(f"Skipping a photo. {error}")
+            return None
+
+
+class Order:
+    """An endless seeded order of a pool, one shuffled pass after another, that can be read from any position."""
+
+    def __init__(self, size: int, seed: Sequence[int]) -> None:
+        self.size, self.seed = size, seed
+        self._passes: dict[int, np.ndarray] = {}
+
+    def at(self, start: int, count: int) -> np.ndarray:
+        first, last = start // self.size, (start + count - 1) // self.size
+        self._passes = {number: order for number, order in self._passes.items() if number >= first - 1}
+        for number in range(first, last + 1):
+            if number not in self._passes:
+                self._passes[number] = np.random.default_rng([*self.seed, number]).permutation(self.size)
+        joined = (
+            self._passes[first] if first == last else np.concatenate([self._passes[n] for n in range(first, last + 1)])
+        )
+        return joined[start - first * self.size :][:count]

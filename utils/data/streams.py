@@ -1,0 +1,36 @@
+"""What each step draws. Every choice is a function of the seed and the step, so a resumed run repeats them."""
+
+import zlib
+
+import numpy as np
+
+from weedling.utils.data.augment import Augment, Views, make_views
+from weedling.utils.data.store import Order, Photos, PhotoStore
+
+STEPS_AHEAD = 2
+
+
+class Stream:
+    """`count` photos or views a step from one store. Streams of different names are independent."""
+
+    def __init__(self, store: PhotoStore, count: int, seed: int, name: str) -> None:
+        self.store, self.count = store, count
+        self._seed = [seed, zlib.crc32(name.encode())]
+        self._order = Order(len(store), [*self._seed, 0])
+
+    def rng(self, step: int) -> np.random.Generator:
+        return np.random.default_rng([*self._seed, 1, step])
+
+    def photos(self, step: int) -> Photos:
+        """The step's own photos. A pass through the store shows each once."""
+        self.store.request(self._order.at(step * self.count, (1 + STEPS_AHEAD) * self.count))
+        return self.store.take(self._order.at(step * self.count, self.count))
+
+    def views(self, step: int, settings: Augment) -> Views:
+        rng = self.rng(step)
+        return make_views(self.photos(step), quads(self.count, rng), settings, rng)
+
+
+def quads(count: int, rng: np.random.Generator) -> np.ndarray:
+    """[count, 4] photos for each view, out of `count`: every photo stands once in each corner of some mosaic."""
+    return rng.permuted(np.arange(count)[:, None].repeat(4, 1), axis=0)

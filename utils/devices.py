@@ -1,0 +1,35 @@
+"""Choosing where PyTorch runs, and at what precision."""
+
+import torch
+
+from weedling.utils.errors import UserError
+
+
+def select_device(name: str) -> torch.device:
+    """`cpu`, a GPU's number as `0` or `cuda:0`, or nothing for the first GPU if there is one."""
+    text = str(name).strip().lower()
+    if text == "cpu" or (not text and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    index = text.removeprefix("cuda").removeprefix(":") or "0"
+    if not index.isdecimal():
+        raise UserError(f"--device takes cpu or one GPU's number, not {name!r}.")
+    if int(index) >= torch.cuda.device_count():
+        raise UserError(f"--device {name}: PyTorch sees {torch.cuda.device_count()} CUDA GPUs. Try --device cpu.")
+    return torch.device("cuda", int(index))
+
+
+def training_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:
+    """What autocast computes in: 16 bits where the hardware has instructions for them."""
+    if precision != "auto":
+        return {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}[precision]
+    if device.type == "cuda":
+        return torch.bfloat16 if torch.cuda.get_device_capability(device)[0] >= 8 else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+
+
+def describe(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"

@@ -1,0 +1,57 @@
+"""Fetching one file, with resume and a checksum."""
+
+import hashlib
+import http.client
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from weedling.utils.console import progress
+from weedling.utils.errors import UserError
+
+CHUNK = 1 << 20
+
+
+def download(url: str, file: Path, checksum: str | None = None) -> None:
+    """Fetch `url` to `file`, which exists only once it is whole. `checksum` is `<algorithm>:<hex digits>`."""
+    partial = file.with_name(f"{file.name}.part")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        _fetch_rest(url, partial)
+    except (OSError, http.client.HTTPException) as error:
+        raise UserError(
+            f"Can't download {url} ({getattr(error, 'reason', error)}). "
+            f"Run again to continue, or fetch it yourself and save it as {file}."
+        ) from None
+    if checksum and not matches(partial, checksum):
+        partial.unlink()
+        raise UserError(f"The download of {url} doesn't match its checksum, {checksum}, and was removed. Run again.")
+    partial.replace(file)
+
+
+def matches(file: Path, checksum: str) -> bool:
+    algorithm, expected = checksum.split(":")
+    digest = hashlib.new(algorithm)
+    with file.open("rb") as stream:
+        while chunk := stream.read(CHUNK):
+            digest.update(chunk)
+    return digest.hexdigest() == expected.lower()
+
+
+def _fetch_rest(url: str, partial: Path) -> None:
+    have = partial.stat().st_size if partial.exists() else 0
+    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    try:
+        response = urllib.request.urlopen(request, timeout=30)
+    except urllib.error.HTTPError as error:
+        if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and have:
+            return  # Nothing is left to fetch.
+        raise
+    have *= response.status == http.HTTPStatus.PARTIAL_CONTENT
+    total = None if response.length is None else have + response.length
+    bar = progress(None, partial.stem, total=total, initial=have, unit="B", unit_scale=True)
+    with response, partial.open("ab" if have else "wb") as stream, bar:
+        while chunk := response.read(CHUNK):
+            bar.update(stream.write(chunk))
+    if total is not None and partial.stat().st_size < total:
+        raise ConnectionError("the connection closed early")

@@ -1,0 +1,1 @@
+"""From a checkpoint to the formats that devices run."""

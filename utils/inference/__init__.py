@@ -1,0 +1,1 @@
+"""From pixels to boxes. Only the PyTorch back end imports torch."""

@@ -1,0 +1,94 @@
+"""The one way from images to detections: letterbox, back end, suppression."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from weedling.utils.boxes import area
+from weedling.utils.console import warn
+from weedling.utils.errors import UserError
+from weedling.utils.images import as_picture
+from weedling.utils.inference.backends import Backend, ModelInfo
+from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.letterbox import Letterbox, letterbox
+from weedling.utils.inference.nms import Suppression, suppress
+from weedling.utils.parallel import ahead, batched
+
+
+def input_shape(info: ModelInfo, imgsz: int | Sequence[int] | None) -> tuple[int, int]:
+    """The network's input height and width for an --imgsz of one side, of height and width, or of nothing."""
+    if imgsz is None:
+        return info.shape
+    sides = list(imgsz) if isinstance(imgsz, Sequence) else [imgsz]
+    if len(sides) not in (1, 2) or min(sides) < 1:
+        raise UserError(f"--imgsz takes one side, or a height and a width, not {imgsz}.")
+    step = info.stride // info.scale
+    rounded = [step * math.ceil(side / step) for side in sides]
+    if rounded != sides:
+        warn(f"--imgsz must be a multiple of {step}, so {' '.join(map(str, rounded))} is used.")
+    shape = (rounded[0] * info.scale, rounded[-1] * info.scale)
+    if info.fixed and shape != info.shape:
+        exported = " ".join(str(side // info.scale) for side in info.shape)
+        raise UserError(f"This model was exported for --imgsz {exported}. Leave --imgsz out, or export it again.")
+    return shape
+
+
+class Detector:
+    """Call it with a path, a Pillow image or an RGB array for `Detections`, or with a list of them for a list."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        imgsz: int | Sequence[int] | None = None,
+        suppression: Suppression = Suppression(),  # noqa: B008
+        batch_size: int | None = None,
+        workers: int = 8,
+    ) -> None:
+        self.backend = backend
+        self.names = backend.info.names
+        self.shape = input_shape(backend.info, imgsz)
+        self.suppression = suppression
+        self.batch_size = batch_size or backend.batch_size
+        self.workers = workers
+        if unknown := [index for index in suppression.classes or () if index not in range(len(self.names))]:
+            raise UserError(f"The model has classes 0 to {len(self.names) - 1}, and no class {unknown[0]}.")
+
+    def __call__(self, images: Any) -> Any:
+        if not (isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4):
+            return self._detect([self._prepare(images)])[0]
+        results = []
+        for result in self.stream(images):
+            if isinstance(result, UserError):
+                raise result
+            results.append(result)
+        return results
+
+    def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
+        """Results in order, decoding ahead on threads. An image that can't be read yields its error."""
+        for batch in batched(ahead(self._try_prepare, images, self.workers, self.batch_size), self.batch_size):
+            found = iter(self._detect([item for item in batch if isinstance(item, Letterbox)]))
+            yield from (next(found) if isinstance(item, Letterbox) else item for item in batch)
+
+    def _prepare(self, image: object) -> Letterbox:
+        return letterbox(as_picture(image, self.shape), self.shape)
+
+    def _try_prepare(self, image: object) -> Letterbox | UserError:
+        try:
+            return self._prepare(image)
+        except UserError as error:
+            return error
+
+    def _detect(self, batch: list[Letterbox]) -> list[Detections]:
+        if not batch:
+            return []
+        outputs = self.backend(np.stack([item.pixels for item in batch]))
+        return [read_rows(rows, item, self.names, self.suppression) for item, rows in zip(batch, outputs, strict=True)]
+
+
+def read_rows(rows: np.ndarray, item: Letterbox, names: tuple[str, ...], suppression: Suppression) -> Detections:
+    """The network's rows [slots, 5 + C] for a letterboxed photo, as detections in the photo."""
+    found = suppress(rows, suppression)
+    boxes = item.to_photo(found[:, :4])
+    return Detections(boxes, found[:, 4], found[:, 5].astype(np.int64), names, item.size)[area(boxes) > 0]

@@ -1,0 +1,60 @@
+"""From a network's rows to boxes: thresholds and non-maximum suppression."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from weedling.utils.boxes import to_corners
+
+MAX_CANDIDATES = 30_000
+
+
+@dataclass(frozen=True)
+class Suppression:
+    conf_thres: float = 0.25
+    iou_thres: float = 0.45
+    max_det: int = 1000
+    agnostic: bool = False  # Whether boxes of different classes suppress each other
+    classes: tuple[int, ...] | None = None
+
+
+VALIDATION = Suppression(conf_thres=0.001, iou_thres=0.6, max_det=300)
+
+
+def suppress(rows: np.ndarray, settings: Suppression) -> np.ndarray:
+    """One image's rows [slots, 5 + C] to [N, 7], best first: corners, score, class and objectness.
+
+    A box has one class, its likeliest, and its score is that class's probability times objectness.
+    """
+    rows = rows[rows[:, 4] > settings.conf_thres]
+    classes = rows[:, 5:].argmax(1)
+    scores = rows[:, 4] * rows[np.arange(len(rows)), 5 + classes]
+    wanted = (scores > settings.conf_thres) & np.isfinite(rows[:, :4]).all(1)
+    if settings.classes is not None:
+        wanted &= np.isin(classes, settings.classes)
+    order = np.flatnonzero(wanted)
+    order = order[np.argsort(-scores[order], kind="stable")[:MAX_CANDIDATES]]
+    boxes = to_corners(rows[order, :4])
+    kept = _survivors(boxes, classes[order] * (not settings.agnostic), settings.iou_thres, settings.max_det)
+    chosen = order[kept]
+    return np.column_stack([boxes[kept], scores[chosen], classes[chosen], rows[chosen, 4]]).astype(np.float32)
+
+
+def _survivors(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, most: int) -> np.ndarray:
+    """Greedy suppression within groups, of boxes sorted best first.
+
+    A box's fate depends only on better ones, so the tail is looked at only while too few have survived.
+    """
+    rects = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
+    kept, seen = np.zeros(0, np.int64), 0
+    while seen < len(boxes) and len(kept) < most:
+        fresh = np.arange(seen, min(len(boxes), max(4 * most, 2 * seen)))
+        among, seen = np.concatenate([kept, fresh]), fresh[-1] + 1
+        survivors = []
+        for group in np.unique(groups[among]):
+            members = among[groups[among] == group]
+            ranks = range(len(members), 0, -1)
+            survivors.append(members[cv2.dnn.NMSBoxes(rects[members].tolist(), list(ranks), 0, iou_thres)])
+        kept = np.sort(np.concatenate(survivors))
+    return kept[:most]

@@ -1,0 +1,40 @@
+"""Doing file work on threads, a bounded way ahead of whoever uses it."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ahead(job: Callable[[Item], Result], items: Iterable[Item], workers: int = 8, depth: int = 0) -> Iterator[Result]:
+    """`map`, in order, with up to `depth` results being made meanwhile. With no workers it is `map`."""
+    workers = min(workers, cores())
+    if workers == 0:
+        yield from map(job, items)
+        return
+    pool = ThreadPoolExecutor(workers)
+    pending: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(job, item))
+            if len(pending) > max(depth, 2 * workers):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
+    iterator = iter(items)
+    while batch := list(itertools.islice(iterator, size)):
+        yield batch

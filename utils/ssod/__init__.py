@@ -1,0 +1,1 @@
+"""What semi-supervision adds to the training loop."""

@@ -1,0 +1,173 @@
+"""The semi-supervised objective: burn-in with domain adaptation (equation 8), then the teacher (equations 1 and 3)."""
+
+import math
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+from torch import Tensor
+
+from weedling.utils.console import some
+from weedling.utils.data.augment import Views, distort, make_views, mirror_photos
+from weedling.utils.data.division import Division
+from weedling.utils.data.records import class_counts
+from weedling.utils.data.store import Photos
+from weedling.utils.data.streams import quads
+from weedling.utils.devices import autocast
+from weedling.utils.errors import UserError
+from weedling.utils.inference.nms import Suppression
+from weedling.utils.ssod.assigner import admitted, assign, is_reliable
+from weedling.utils.ssod.domain import DomainClassifier
+from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
+from weedling.utils.ssod.settings import SemiSupervisedRecipe
+from weedling.utils.ssod.teacher import pseudo_label
+from weedling.utils.ssod.thresholds import Thresholds
+from weedling.utils.ssod.watch import Watch
+from weedling.utils.training.loss import Group
+from weedling.utils.training.objective import Setup, Supervised, named
+
+BURN_IN, TAUGHT = "burn-in", "semi-supervised"
+FIRST_PHOTOS = 256
+EPOCH_PHOTOS = (64, 2000)  # Thresholds are estimated on one pass over the unlabelled photos, within these bounds
+
+
+class SemiSupervised(Supervised):
+    recipe_type = SemiSupervisedRecipe
+    default_recipe = "paper"
+    demo_recipe = "demo"
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.settings = cast(SemiSupervisedRecipe, setup.recipe).ssod
+        self.unlabelled = self.stream(setup.division.unlabeled, setup.batch_size - self.labelled.count, "unlabelled")
+        records = setup.division.labeled
+        density = class_counts(records, len(self.student.names)) / len(records)
+        self.thresholds = Thresholds(density, self.settings.thresholds)
+        self.watch = Watch(self.student.names, density, max(len(record.classes) for record in records))
+        teacher = self.settings.teacher
+        self.suppression = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.watch.cap))
+        self.mixup = PseudoMixup()
+        self.pseudo_boxes = 0
+        self.last_labelled: Photos | None = None
+        if self.settings.domain.enabled:
+            widths = [cast(int, conv.in_channels) for conv in self.student.head.m]
+            self.extra["domain"] = DomainClassifier(widths).to(self.device)
+
+    @classmethod
+    def check(cls, division: Division, batch_size: int) -> None:
+        if not division.unlabeled:
+            raise UserError(
+                "Every training photo is labelled, so none is left to learn from. "
+                "Give --labeled (such as 10%), add `unlabeled:` to the dataset YAML, or use train.py."
+            )
+        if batch_size < 2:
+            raise UserError("--batch-size must be at least 2: half of a batch is labelled, and half is not.")
+
+    @classmethod
+    def labelled_share(cls, batch_size: int) -> int:
+        return batch_size // 2
+
+    @classmethod
+    def epoch_steps(cls, division: Division, batch_size: int) -> float:
+        return max(len(division.labeled), len(division.unlabeled)) / (batch_size // 2)
+
+    def phase(self, step: int, progress: float) -> str:
+        return BURN_IN if progress < self.settings.burn_in else TAUGHT
+
+    def loss(self, step: int, progress: float) -> tuple[Tensor, dict[str, Tensor]]:
+        if self.phase(step, progress) == TAUGHT:
+            return self._taught_loss(step, progress)
+        return self._adapted_loss(step) if self.settings.domain.enabled else super().loss(step, progress)
+
+    def _adapted_loss(self, step: int) -> tuple[Tensor, dict[str, Tensor]]:
+        """Both kinds of photo get the same augmentation, so that it gives the domain classifier no clue."""
+        batches = [stream.views(step, self.setup.recipe.augment) for stream in (self.labelled, self.unlabelled)]
+        count = self.labelled.count
+        features, (terms,) = self.forward(batches, [Group.labelled(count, batches[0].targets)], step)
+        with autocast(self.device, self.setup.dtype):
+            domain = self.extra["domain"](features, count)
+        logged = named("train/", terms) | {"train/domain_loss": domain.detach()}
+        return count * terms.sum() + self.settings.domain.weight * domain, logged
+
+    def _taught_loss(self, step: int, progress: float) -> tuple[Tensor, dict[str, Tensor]]:
+        settings, rng = self.settings, self.unlabelled.rng(step)
+        if not self.thresholds.estimates:
+            self._first_estimate()
+        photos = self._label(step, rng)
+        strong = make_views(photos, quads(self.unlabelled.count, rng), settings.strong, rng)
+        taught, weights = [self.mixup(strong) if settings.mixpl.mixup else strong], [1.0]
+        if settings.mixpl.mosaic:
+            taught.append(distort(pseudo_mosaic(photos, rng), settings.strong, rng))
+            weights.append(settings.mixpl.mosaic_weight)
+        labelled = self.labelled.views(step, self.setup.recipe.augment)
+        groups = [Group.labelled(self.labelled.count, labelled.targets)]
+        groups += [assign(len(views.images), views.targets, self.thresholds, settings.assigner) for views in taught]
+        _, terms = self.forward([labelled, *taught], groups, step)
+
+        ramp = min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
+        weight = 0 if self.watch.silent else settings.weight * ramp
+        if weight and len(photos.targets):
+            if not self.pseudo_boxes:
+                self.picture("train_batch_taught.jpg", [labelled, *taught])
+                self._picture_labels("pseudo_labels_first.jpg")
+            self.pseudo_boxes += len(photos.targets)
+        if self.watch.epoch.photos >= np.clip(len(self.unlabelled.store), *EPOCH_PHOTOS):
+            self.thresholds.estimate(self.watch.epoch.photos)
+            self.watch.judge(step)
+        unsupervised = cast(Tensor, sum(share * group for share, group in zip(weights, terms[1:], strict=True)))
+        loss = self.labelled.count * (terms[0].sum() + weight * unsupervised.sum())
+        return loss, named("train/", terms[0]) | named("unlabeled/", unsupervised)
+
+    def _first_estimate(self) -> None:
+        """Sound the teacher out before it teaches. Fixed thresholds let through several false boxes for each true one."""
+        stream = self.unlabelled
+        batches = math.ceil(min(len(stream.store), FIRST_PHOTOS) / stream.count)
+        for batch in range(batches):
+            photos = pseudo_label(self.setup.average, stream.photos(batch), self.suppression, self.setup.dtype)
+            self.thresholds.observe(photos.targets)
+        self.thresholds.estimate(batches * stream.count)
+
+    def _label(self, step: int, rng: np.random.Generator) -> Photos:
+        """The step's unlabelled photos in their weak view, with the teacher's boxes that will be taught."""
+        count = self.unlabelled.count
+        weak = mirror_photos(self.unlabelled.photos(step), rng.random(count) < self.settings.teacher.fliplr)
+        found = pseudo_label(self.setup.average, weak, self.suppression, self.setup.dtype).targets
+        self.thresholds.observe(found)
+        found = admitted(found, self.thresholds, self.settings.assigner)
+        self.last_labelled = replace(weak, targets=self.watch.count(count, found, is_reliable(found, self.thresholds)))
+        return self.last_labelled
+
+    def _picture_labels(self, name: str) -> None:
+        if photos := self.last_labelled:
+            self.picture(name, [Views(photos.pixels.permute(0, 3, 1, 2) / 255, photos.targets)])
+
+    def report(self) -> tuple[dict[str, float], str]:
+        if not self.watch.logged.photos:
+            return {}, ""
+        self._picture_labels("pseudo_labels_last.jpg")
+        rates = self.watch.logged.take()
+        columns = {"pseudo/per_image": float(rates.sum()), "pseudo/reliable_per_image": float(rates[1].sum())}
+        parts = []
+        for index in np.flatnonzero(self.watch.density):
+            name, rate = self.student.names[index], float(rates[:, index].sum())
+            low, high = float(self.thresholds.low[index]), float(self.thresholds.high[index])
+            columns |= {f"pseudo/per_image/{name}": rate, f"tau1/{name}": low, f"tau2/{name}": high}
+            parts.append(f"{name} {rate:.2f} (thresholds {low:.2f}, {high:.2f})")
+        return columns, f"pseudo-boxes a photo: {some(parts, 4)}"
+
+    def finish(self) -> dict[str, Any]:
+        if not self.pseudo_boxes:
+            self.watch.note(
+                "silent", "The teacher was silent throughout, so no pseudo-box was taught. Train for longer."
+            )
+        return {"pseudo_boxes": self.pseudo_boxes, "warnings": list(self.watch.warnings.values())}
+
+    def state_dict(self) -> dict[str, Any]:
+        parts = {name: getattr(self, name).state_dict() for name in ("thresholds", "watch", "mixup")}
+        return super().state_dict() | parts | {"pseudo_boxes": self.pseudo_boxes}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        for name in ("thresholds", "watch", "mixup"):
+            getattr(self, name).load_state_dict(state[name])
+        self.pseudo_boxes = state["pseudo_boxes"]

@@ -1,0 +1,60 @@
+"""The `ssod` section of a recipe. data/hyps/paper.yaml explains each value."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from weedling.utils.data.augment import Augment
+from weedling.utils.training.recipe import Recipe, Share
+
+
+@dataclass(frozen=True)
+class TeacherSettings:
+    fliplr: Share
+    conf_thres: Share
+    iou_thres: Share
+
+
+@dataclass(frozen=True)
+class AssignerSettings:
+    enabled: bool
+    box_objectness: Share
+
+
+@dataclass(frozen=True)
+class ThresholdSettings:
+    enabled: bool
+    low: Share
+    high: Share
+    high_floor: Share
+    reliable_ratio: Share
+
+
+@dataclass(frozen=True)
+class DomainSettings:
+    enabled: bool
+    weight: float
+
+
+@dataclass(frozen=True)
+class MixSettings:
+    mixup: bool
+    mosaic: bool
+    mosaic_weight: float
+
+
+@dataclass(frozen=True)
+class Settings:
+    burn_in: Annotated[float, 0, 0.99]
+    weight: float
+    ramp: Share
+    teacher: TeacherSettings
+    strong: Augment
+    assigner: AssignerSettings
+    thresholds: ThresholdSettings
+    domain: DomainSettings
+    mixpl: MixSettings
+
+
+@dataclass(frozen=True)
+class SemiSupervisedRecipe(Recipe):
+    ssod: Settings

@@ -1,0 +1,75 @@
+"""Counting the teacher's boxes, and noticing when it goes silent or floods."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from weedling.utils.console import warn
+from weedling.utils.data.targets import Targets
+
+SILENT = 0.05  # Of the labelled photos' boxes a photo
+FLOOD = 3
+
+
+class Tally:
+    """Photos, and boxes by class, since it was last cleared."""
+
+    def __init__(self, classes: int) -> None:
+        self.photos = 0
+        self.boxes = np.zeros((2, classes), np.int64)  # Uncertain, reliable
+
+    def add(self, photos: int, classes: np.ndarray, reliable: np.ndarray) -> None:
+        self.photos += photos
+        np.add.at(self.boxes, (reliable.astype(int), classes), 1)
+
+    def take(self) -> np.ndarray:
+        """Boxes a photo [2, C]. The count starts again."""
+        rates = self.boxes / max(self.photos, 1)
+        self.photos, self.boxes = 0, np.zeros_like(self.boxes)
+        return rates
+
+
+class Watch:
+    def __init__(self, names: Sequence[str], density: np.ndarray, most_labelled: int) -> None:
+        self.names, self.density = names, density
+        self.cap = max(10, FLOOD * most_labelled)
+        self.epoch, self.logged = Tally(len(names)), Tally(len(names))
+        self.silent = False
+        self.warnings: dict[str, str] = {}
+
+    def count(self, photos: int, targets: Targets, reliable: np.ndarray) -> Targets:
+        """Tally a batch, sorted by photo and then best first, and return it with at most `cap` boxes a photo."""
+        for tally in (self.epoch, self.logged):
+            tally.add(photos, targets.classes, reliable)
+        return targets[np.arange(len(targets)) - np.searchsorted(targets.image, targets.image) < self.cap]
+
+    def judge(self, step: int) -> None:
+        """Compare the epoch's boxes with the labelled photos'. A silent teacher would teach that all is bare ground."""
+        rates, expected = self.epoch.take(), self.density.sum()
+        found, reliable = rates.sum(), rates[1].sum()
+        against = f"{found:.2f} boxes a photo at step {step}, against {expected:.2f} in the labelled photos"
+        was_silent, self.silent = self.silent, bool(found < SILENT * expected)
+        if self.silent:
+            self.note("silent", f"The teacher is silent: {against}. Only the labels teach until it recovers.")
+        elif found > FLOOD * expected:
+            self.note("flood", f"The teacher floods: {against}. At most {self.cap} a photo are taught.")
+        elif reliable < SILENT * expected:
+            self.note("unsure", f"The teacher is sure of almost none of its {against}. Train longer or label more.")
+        if was_silent and not self.silent:
+            warn(f"The teacher has recovered from silence: {against}.")
+
+    def note(self, kind: str, message: str) -> None:
+        """Warn once of each kind of trouble."""
+        if kind not in self.warnings:
+            self.warnings[kind] = message
+            warn(message)
+
+    def state_dict(self) -> dict[str, Any]:
+        tallies = [(tally.photos, tally.boxes.tolist()) for tally in (self.epoch, self.logged)]
+        return {"tallies": tallies, "silent": self.silent, "warnings": self.warnings}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for tally, (photos, boxes) in zip((self.epoch, self.logged), state["tallies"], strict=True):
+            tally.photos, tally.boxes = photos, np.array(boxes)
+        self.silent, self.warnings = state["silent"], state["warnings"]

@@ -1,0 +1,61 @@
+"""Which slots of the head answer for which boxes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from weedling.utils.boxes import to_centred
+
+# A box's own cell, then its left, upper, right and lower neighbours.
+NEIGHBOURS = np.array([[0, 0], [-1, 0], [0, -1], [1, 0], [0, 1]])
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    box: np.ndarray  # [M] index of the box
+    slot: np.ndarray  # [M] index of the slot within its image
+    level: np.ndarray  # [M]
+    anchor: np.ndarray  # [M, 2] in cells
+    target: np.ndarray  # [M, 4] centre, relative to the cell's corner, and size, in cells
+
+
+class Grid:
+    """The slots of a head, for square images."""
+
+    def __init__(self, anchors: np.ndarray, strides: tuple[int, ...], side: int) -> None:
+        self.anchors = anchors  # [levels, anchors, 2] in cells
+        self.strides = np.array(strides)
+        self.cells = side // self.strides  # Along a side, at each level
+        self.sizes = anchors.shape[1] * self.cells**2
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        self.slots = int(self.sizes.sum())
+
+    def match(self, boxes: np.ndarray, limit: float) -> Matches:
+        """Pair each box [N, 4] with every anchor within `limit` times its size, at its cell and the two nearest."""
+        scaled = to_centred(boxes)[:, None] / self.strides[:, None]  # [N, levels, 4]
+        centre = scaled[..., :2]
+        fits = misfit(scaled[:, :, None, 2:], self.anchors) < limit  # [N, levels, anchors]
+        from_edges = np.concatenate([centre, self.cells[:, None] - centre], -1)
+        near = np.concatenate([np.ones_like(fits[..., :1]), (from_edges % 1 < 0.5) & (from_edges > 1)], -1)
+        box, level, anchor, neighbour = np.nonzero(fits[..., None] & near[:, :, None])
+        cells, target = self.cells[level], scaled[box, level]
+        cell = np.floor(target[:, :2] + 0.5 * NEIGHBOURS[neighbour]).astype(np.int64).clip(0, cells[:, None] - 1)
+        target[:, :2] -= cell
+        slot = self.starts[level] + (anchor * cells + cell[:, 1]) * cells + cell[:, 0]
+        return Matches(box, slot, level, self.anchors[level, anchor], target)
+
+    def inside(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each box [N, 4] with each slot whose cell it touches, as two arrays of indexes."""
+        pairs = []
+        for stride, cells, start in zip(self.strides, self.cells, self.starts, strict=True):
+            edges = np.arange(cells) * stride
+            touched = (boxes[:, :2, None] < edges + stride) & (boxes[:, 2:, None] > edges)  # [N, axis, cells]
+            box, cell = np.nonzero((touched[:, 1, :, None] & touched[:, 0, None, :]).reshape(len(boxes), cells**2))
+            pairs += [(box, start + anchor * cells**2 + cell) for anchor in range(self.anchors.shape[1])]
+        return np.concatenate([box for box, _ in pairs]), np.concatenate([slot for _, slot in pairs])
+
+
+def misfit(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+    """The larger of the factors by which width and height differ. Both arguments are [..., 2] and broadcast."""
+    ratio = np.maximum(sizes, 1e-9) / anchors
+    return np.maximum(ratio, 1 / ratio).max(-1)

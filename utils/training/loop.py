@@ -1,0 +1,150 @@
+"""The one training loop."""
+
+import contextlib
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from weedling.models.checkpoint import save_checkpoint
+from weedling.utils.console import command, progress, say, warn
+from weedling.utils.errors import UserError
+from weedling.utils.metrics import Evaluation
+from weedling.utils.training.ema import MovingAverage
+from weedling.utils.training.history import SCORES, History
+from weedling.utils.training.objective import Supervised
+from weedling.utils.training.optimiser import Stepper
+from weedling.utils.training.schedule import FINISHING_SECONDS, Clock, learning_rate
+from weedling.utils.training.validation import Validator
+
+SAVE_SECONDS = 60
+MOST_REFUSED_STEPS = 20  # In a row
+
+
+@dataclass(frozen=True)
+class Pacing:
+    """When the loop validates, saves and gives up."""
+
+    validations: int
+    epoch_steps: float
+    save_period: int
+    patience: int
+
+
+class Loop:
+    def __init__(
+        self, objective: Supervised, average: MovingAverage, clock: Clock, pacing: Pacing, folder: Path, script: str
+    ) -> None:
+        setup = objective.setup
+        self.objective, self.average, self.clock, self.pacing = objective, average, clock, pacing
+        self.folder, self.script = folder, script
+        self.student = setup.student
+        self.stepper = Stepper([self.student, objective.extra], setup.recipe.optimiser, setup.batch_size, setup.dtype)
+        self.validator = Validator(setup.division.val, self.student, objective.criterion, setup.workers)
+        self.history = History()
+        self.refused = self._refused_in_a_row = 0
+        self.evaluation: Evaluation | None = None  # Of best.pt, if this process validated it
+        self._saved_at = time.monotonic()
+
+    def run(self) -> None:
+        clock, objective = self.clock, self.objective
+        bar = progress(None, "training", total=clock.steps, initial=clock.step, unit="step")
+        with _deferred_signals() as signals, bar:
+            while clock.progress < 1:
+                before, phase = clock.progress, objective.phase(clock.step, clock.progress)
+                rate = learning_rate(self.stepper.settings, clock.step, before)
+                self._step(rate)
+                clock.tick()
+                bar.set_description(phase if clock.steps else f"{phase}, {clock.progress:.0%}", refresh=False)
+                bar.update()
+                self._keep_epoch()
+                rounds = self.pacing.validations
+                due = int(clock.progress * rounds + 1e-9) > int(before * rounds + 1e-9)
+                if due or objective.phase(clock.step, clock.progress) != phase:
+                    self._validate(phase, rate)
+                    self.save()
+                elif signals or time.monotonic() - self._saved_at > SAVE_SECONDS:
+                    self.save()
+                if signals:
+                    say(
+                        f"Stopped and saved at step {clock.step}. To continue: {command(self.script, '--resume', self.folder)}"
+                    )
+                    raise SystemExit(128 + signals[0])
+
+    def _step(self, rate: float) -> None:
+        step = self.clock.step
+        loss, terms = self.objective.loss(step, self.clock.progress)
+        if self.stepper.step(loss, rate):
+            self.average.update(step)
+            self.history.add_step(terms)
+            self._refused_in_a_row = 0
+            return
+        self.refused += 1
+        self._refused_in_a_row += 1
+        details = f"step {step} (" + ", ".join(f"{key} {float(term):.3g}" for key, term in terms.items()) + ")"
+        if self.refused == 1:
+            warn(f"The loss or its gradient was not finite at {details}. Such steps are skipped.")
+        if self._refused_in_a_row >= MOST_REFUSED_STEPS:
+            raise UserError(f"Training diverged at {details}. Lower the recipe's lr0, or try --precision fp32.")
+
+    def _validate(self, phase: str, rate: float) -> None:
+        started, step = time.monotonic(), self.clock.step
+        evaluation, losses = self.validator(self.average.model)
+        figures, (columns, note) = evaluation.figures, self.objective.report()
+        position = {"epoch": int((step - 1) / self.pacing.epoch_steps), "step": step, "phase": phase}
+        rates = dict.fromkeys(("x/lr0", "x/lr1", "x/lr2"), rate)
+        self.history.add_row(position | {SCORES[key]: figures[key] for key in SCORES} | losses | rates | columns)
+        best = self.history.best
+        if best["step"] == step:
+            self.evaluation = evaluation
+            save_checkpoint(self.folder / "weights" / "best.pt", self.average.model)
+        self.history.write(self.folder / "results.csv")
+        say(
+            f"step {step:>6}  {phase:<15}  AP {100 * figures['AP']:4.1f}  AP50 {100 * figures['AP50']:4.1f}  {note}".rstrip()
+        )
+        self.clock.reserve = FINISHING_SECONDS + time.monotonic() - started
+        if 0 < self.pacing.patience <= sum(row["step"] > best["step"] for row in self.history.rows):
+            say(f"Stopping early: no gain in {self.pacing.patience} validations.")
+            self.clock.progress = 1
+
+    def _keep_epoch(self) -> None:
+        done, earlier = (int(step / self.pacing.epoch_steps) for step in (self.clock.step, self.clock.step - 1))
+        if (period := self.pacing.save_period) > 0 and done // period > earlier // period:
+            save_checkpoint(self.folder / "weights" / f"epoch{done - 1}.pt", self.average.model)
+
+    def save(self) -> None:
+        state = {name: part.state_dict() for name, part in self._parts().items()} | {"refused": self.refused}
+        save_checkpoint(self.folder / "weights" / "last.pt", self.average.model, state)
+        self._saved_at = time.monotonic()
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, part in self._parts().items():
+            part.load_state_dict(state[name])
+        self.refused = state["refused"]
+
+    def _parts(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("student", "objective", "stepper", "clock", "history")}
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Note Ctrl-C and SIGTERM, so that the step can end and be saved. A second Ctrl-C, later, stops at once."""
+    received: list[int] = []
+    times: list[float] = []
+
+    def note(number: int, _: object) -> None:
+        received.append(number)
+        times.append(time.monotonic())
+        if number == signal.SIGINT and times[-1] - times[0] > 1:
+            raise KeyboardInterrupt
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    previous = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield received
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

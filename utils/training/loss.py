@@ -1,0 +1,131 @@
+"""The detection loss, for people's labels (equation 2) and for the teacher's (equations 4 to 6)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from weedling.models.head import BOX_FIELDS, cell_boxes
+from weedling.models.yolo import Model
+from weedling.utils.data.records import IGNORE
+from weedling.utils.data.targets import Targets
+from weedling.utils.training.assign import Grid
+from weedling.utils.training.recipe import Gains
+
+TERMS = ("box", "obj", "cls")
+EPSILON = 1e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A run of images in the batch, whose loss is averaged apart from the others'."""
+
+    images: int
+    targets: Targets  # With images counted from the group's first
+    reliable: np.ndarray  # [N] whether a box teaches its class and full objectness, or only the teacher's objectness
+    placed: np.ndarray  # [N] whether it teaches its position
+
+    @classmethod
+    def labelled(cls, images: int, targets: Targets) -> "Group":
+        every = np.ones(len(targets), bool)
+        return cls(images, targets, every, every)
+
+
+def complete_iou(first: Tensor, second: Tensor) -> Tensor:
+    """CIoU of pairs of boxes [M, 4], given as centre and size. Unlike torchvision's, it never waits for a GPU."""
+    (centre_a, size_a), (centre_b, size_b) = first.chunk(2, 1), second.chunk(2, 1)
+    low_a, high_a, low_b, high_b = (
+        centre_a - size_a / 2,
+        centre_a + size_a / 2,
+        centre_b - size_b / 2,
+        centre_b + size_b / 2,
+    )
+    shared = _area((torch.minimum(high_a, high_b) - torch.maximum(low_a, low_b)).clamp(min=0))
+    iou = shared / (_area(size_a) + _area(size_b) - shared + EPSILON)
+    diagonal = (torch.maximum(high_a, high_b) - torch.minimum(low_a, low_b)).square().sum(1) + EPSILON
+    shape = (2 / math.pi * (_slant(size_a) - _slant(size_b))).square()
+    weight = (shape / (1 - iou + shape + EPSILON)).detach()
+    return iou - (centre_a - centre_b).square().sum(1) / diagonal - weight * shape
+
+
+def _area(size: Tensor) -> Tensor:
+    return size[:, 0] * size[:, 1]
+
+
+def _slant(size: Tensor) -> Tensor:
+    return torch.atan(size[:, 0] / (size[:, 1] + EPSILON))
+
+
+class DetectionLoss:
+    """Each term is a mean within a level and a group, summed over levels and multiplied by its gain."""
+
+    def __init__(self, model: Model, gains: Gains) -> None:
+        head, self.classes = model.head, len(model.names)
+        self.device = head.anchors.device
+        self.grid = Grid(head.anchors.cpu().numpy(), head.strides, model.imgsz * model.scale)
+        self.limit = gains.anchor_t
+        levels = len(head.strides)
+        scaled = (gains.box, gains.obj * (model.imgsz / 640) ** 2, gains.cls * self.classes / 80 * (self.classes > 1))
+        self.gains = self._tensor(np.array(scaled) * 3 / levels)
+        balance = np.array([4, 1, 0.4] if levels == 3 else 4 / 4.0 ** np.arange(levels))
+        self.slot_weights = self._tensor(np.repeat(balance / self.grid.sizes, self.grid.sizes))
+
+    def __call__(self, levels: Sequence[Tensor], groups: Sequence[Group]) -> Tensor:
+        """The head's logits to [groups, 3]: the box, objectness and class terms, for one image."""
+        logits = torch.cat([level.flatten(1, 3) for level in levels], 1)  # [B, slots, 5 + C]
+        counts = np.array([group.images for group in groups])
+        targets = Targets.join([group.targets for group in groups])
+        owner = np.repeat(np.arange(len(groups)), [len(group.targets) for group in groups])
+        first_slot = (targets.image + (np.cumsum(counts) - counts)[owner]) * self.grid.slots
+
+        plants = np.flatnonzero(targets.classes != IGNORE)
+        matches = self.grid.match(targets.boxes[plants], self.limit)
+        box = plants[matches.box]
+        slots = first_slot[box] + matches.slot
+        reliable = np.concatenate([group.reliable for group in groups])[box]
+        placed = np.concatenate([group.placed for group in groups])[box]
+        shares = [_mean_weights(chosen, owner[box], matches.level, len(groups)) for chosen in (placed, reliable)]
+        table = np.column_stack([matches.target, matches.anchor, reliable, targets.objectness[box], *shares])
+        target, anchors, is_reliable, soft, box_shares, class_shares = self._tensor(table).split(
+            [4, 2, 1, 1, len(groups), len(groups)], 1
+        )
+        index, classes = self._tensor(np.stack([slots, targets.classes[box]]))
+
+        picked = logits.flatten(0, 1).index_select(0, index)
+        overlap = complete_iou(torch.cat(cell_boxes(picked[:, :4].sigmoid(), anchors), 1), target)
+        one_hot = (classes[:, None] == torch.arange(self.classes, device=self.device)).float()
+        class_errors = F.binary_cross_entropy_with_logits(picked[:, BOX_FIELDS:], one_hot, reduction="none").mean(1)
+
+        # Where boxes share a slot the best wins, and a reliable one, raised by 2 meanwhile, beats any other.
+        bids = torch.where(is_reliable[:, 0] > 0, overlap.detach().clamp(min=0) + 2, soft[:, 0])
+        objectness = logits[..., 4]
+        won = logits.new_zeros(objectness.numel()).scatter_reduce_(0, index, bids, "amax").view_as(objectness)
+        object_errors = F.binary_cross_entropy_with_logits(objectness, won - 2 * (won >= 2), reduction="none")
+        if len(plants) < len(targets):
+            regions = np.flatnonzero(targets.classes == IGNORE)
+            region, slot = self.grid.inside(targets.boxes[regions])
+            ignored = self._tensor(np.setdiff1d(first_slot[regions[region]] + slot, slots))
+            object_errors = object_errors.flatten().index_fill(0, ignored, 0).view_as(objectness)
+        image_shares = self._tensor(np.repeat(np.diag(1 / counts), counts, 0))
+
+        terms = [
+            (1 - overlap) @ box_shares,
+            object_errors @ self.slot_weights @ image_shares,
+            class_errors @ class_shares,
+        ]
+        return torch.stack(terms, 1) * self.gains
+
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        values = values if values.dtype == np.int64 else values.astype(np.float32)
+        return torch.from_numpy(values).to(self.device, non_blocking=True)
+
+
+def _mean_weights(chosen: np.ndarray, group: np.ndarray, level: np.ndarray, groups: int) -> np.ndarray:
+    """Weights [M, groups] that average the chosen matches within each level of each group."""
+    bucket = level * groups + group
+    counts = np.bincount(bucket, chosen)
+    return (chosen / np.maximum(counts[bucket], 1))[:, None] * (group[:, None] == np.arange(groups))

@@ -1,0 +1,58 @@
+"""The options of train.py and train_ssod.py. Imports nothing slow."""
+
+from dataclasses import dataclass
+
+from weedling.utils.cli import COUNT, INDEX, SIDE, number, option
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    data: str = option("", "dataset YAML, by path or by name; without it, a synthetic field is drawn")
+    download: bool = option(False, "fetch the dataset if it is missing")
+    labeled: str | None = option(
+        None,
+        "photos whose labels are used: a share (1% or 0.01), a count (1 is one photo) or a list file",
+        "--labelled",
+    )
+    fold: int = option(0, "which seeded draw of labelled photos", type=INDEX)
+    weights: str | None = option(
+        None, "starting weights: a file, a YOLOv5 release's name, or '' for none (default: yolov5n.pt)", "--weight"
+    )
+    cfg: str = option("", "model YAML; without --weights, training starts from random weights")
+    recipe: str | None = option(None, "recipe YAML, by path or by its name in data/hyps/", "--hyp")
+    scales: tuple[int, ...] | None = option(
+        None, "backbone scales: 1 2 is multi-scale, 1 is plain (default: the recipe's)", type=COUNT, nargs="+"
+    )
+    imgsz: int | None = option(
+        None, "side of the base scale, in pixels (default: 640)", "--img", "--img-size", type=SIDE
+    )
+    steps: int | None = option(None, "length in optimiser steps (default: to suit the data)", type=COUNT)
+    epochs: int | None = option(None, "length in passes over the photos", type=COUNT)
+    minutes: float | None = option(
+        None, "length in wall time, set-up and validation included", type=number(float, 0.01)
+    )
+    batch_size: int = option(16, "images a step; train_ssod.py makes half of them unlabelled", "--batch", type=COUNT)
+    optimizer: str | None = option(None, "replaces the recipe's", choices=("SGD", "Adam", "AdamW"))
+    cos_lr: bool = option(False, "lower the rate along a cosine")
+    freeze: tuple[int, ...] = option((0,), "freeze this many first layers, or the listed ones", type=INDEX, nargs="+")
+    patience: int = option(0, "stop after this many validations without a gain; 0 never stops", type=INDEX)
+    single_cls: bool = option(False, "treat all classes as one")
+    noautoanchor: bool = option(False, "keep the anchors even if they don't fit the plants")
+    seed: int = option(0, "seed of new weights, photo order and augmentation", type=number(int, 0, 2**32))
+    device: str = option("", "cpu, or a GPU's number (default: a GPU if there is one)")
+    precision: str = option("auto", "auto is 16-bit where that is faster", choices=("auto", "fp32", "bf16", "fp16"))
+    workers: int = option(8, "most threads that decode photos", type=INDEX)
+    resume: str | None = option(None, "continue the latest run, or the one at this path", nargs="?", const="")
+    noval: bool = option(False, "validate only at the end of each phase")
+    noplots: bool = option(False, "draw no pictures")
+    save_period: int = option(-1, "also keep the weights of every this many epochs", type=int)
+    project: str = option("runs/train", "folder of runs")
+    name: str = option("exp", "this run's folder in it")
+    exist_ok: bool = option(False, "write over a run of that name")
+
+
+@dataclass(frozen=True)
+class SemiSupervisedOptions(TrainOptions):
+    baseline: bool = option(
+        False, "also train on the labels alone, in equal steps, to show what the other photos added"
+    )

@@ -1,0 +1,127 @@
+"""From options to everything that a run needs decided, and back again for --resume."""
+
+import dataclasses
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from weedling.models.releases import find_weights
+from weedling.utils.data.dataset import Dataset, open_dataset
+from weedling.utils.data.division import Division, divide, saved_division
+from weedling.utils.data.records import as_one_class, class_counts
+from weedling.utils.data.synthetic import demo_field
+from weedling.utils.errors import UserError
+from weedling.utils.files import write_whole
+from weedling.utils.training.objective import Supervised
+from weedling.utils.training.options import TrainOptions
+from weedling.utils.training.recipe import Recipe, build, read_recipe
+from weedling.utils.yamls import read_yaml
+
+DEFAULTS = {"weights": "yolov5n.pt", "imgsz": 640}
+DEMO = {"weights": "", "imgsz": 128, "labeled": "16"}
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: TrainOptions  # With every default filled in, and exactly one of `steps` and `minutes`
+    recipe: Recipe
+    dataset: Dataset
+    division: Division
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return ("plant",) if self.options.single_cls else self.dataset.names
+
+    def save(self, folder: Path) -> None:
+        """opt.yaml comes last, since it marks a run that can be resumed."""
+        self.division.save(folder)
+        for name, settings in (("hyp.yaml", self.recipe), ("opt.yaml", self.options)):
+            write_whole(
+                folder / name, yaml.safe_dump(dataclasses.asdict(settings), sort_keys=False, allow_unicode=True)
+            )
+
+
+def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
+    lengths = [name for name in ("steps", "epochs", "minutes") if getattr(options, name) is not None]
+    if len(lengths) > 1:
+        raise UserError(f"--{lengths[0]} and --{lengths[1]} both set the length. Give one of them.")
+    defaults: dict[str, Any] = DEFAULTS | {"recipe": method.default_recipe} | ({"weights": ""} if options.cfg else {})
+    if not options.data:
+        defaults |= DEMO | {"recipe": method.demo_recipe}
+    options = replace(options, **{key: value for key, value in defaults.items() if getattr(options, key) is None})
+    recipe = _recipe(options, method)
+    dataset = open_dataset(options.data or str(demo_field()), options.download)
+    division = _relabelled(divide(dataset, options.labeled, options.fold), options)
+    if not class_counts(division.labeled, len(dataset.names)).any():
+        raise UserError(f"The {len(division.labeled)} labelled photos hold no box. Label more, or try another --fold.")
+    if not class_counts(division.val, len(dataset.names)).any():
+        raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
+    method.check(division, options.batch_size)
+    steps = options.steps
+    if not steps and not options.minutes:
+        steps = math.ceil((options.epochs or recipe.length.epochs) * method.epoch_steps(division, options.batch_size))
+        steps = steps if options.epochs else max(1, recipe.length.min_steps, min(steps, recipe.length.max_steps))
+    weights = str(find_weights(options.weights).absolute()) if options.weights else ""
+    cfg = str(Path(options.cfg).absolute()) if Path(options.cfg).is_file() else options.cfg
+    options = replace(options, data=str(dataset.file), weights=weights, cfg=cfg, steps=steps, scales=recipe.scales)
+    return Plan(options, recipe, dataset, division)
+
+
+def find_run(options: TrainOptions) -> Path:
+    """The folder that --resume means: the one named, the one that holds a named checkpoint, or the latest."""
+    if options.resume:
+        given = Path(options.resume).expanduser()
+        candidates = [folder / "opt.yaml" for folder in (given.parent.parent if given.suffix == ".pt" else given,)]
+    else:
+        candidates = list(Path(options.project).expanduser().glob("*/opt.yaml"))
+    runs = [file.parent for file in candidates if file.is_file()]
+    if not runs:
+        raise UserError(
+            f"There is no run to resume in {options.resume or options.project}. Give --resume a run's folder."
+        )
+    return max(runs, key=lambda folder: max(path.stat().st_mtime_ns for path in folder.iterdir()))
+
+
+def saved_plan(folder: Path, given: TrainOptions, method: type[Supervised]) -> Plan:
+    """A run's own options, recipe and photos. Only --device and --workers are taken from the command line."""
+    values = {key: tuple(v) if isinstance(v, list) else v for key, v in read_yaml(folder / "opt.yaml").items()}
+    if ("baseline" in values) != hasattr(given, "baseline"):
+        raise UserError(
+            f"{folder} is a run of {'train_ssod.py' if 'baseline' in values else 'train.py'}. Resume it with that."
+        )
+    known = {field.name for field in dataclasses.fields(given)}
+    options = type(given)(**{key: value for key, value in values.items() if key in known})
+    options = replace(options, device=given.device or options.device, workers=given.workers)
+    recipe = build(method.recipe_type, read_yaml(folder / "hyp.yaml"), folder / "hyp.yaml")
+    dataset = open_dataset(options.data)
+    return Plan(options, recipe, dataset, _relabelled(saved_division(dataset, folder), options))
+
+
+def labels_alone(recipe: Recipe) -> Recipe:
+    """A recipe without its semi-supervised part."""
+    return Recipe(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(Recipe)})
+
+
+def _recipe(options: TrainOptions, method: type[Supervised]) -> Recipe:
+    values, file = read_recipe(options.recipe or method.default_recipe, method.default_recipe)
+    if method.recipe_type is Recipe:
+        values.pop("ssod", None)
+    elif "ssod" not in values:
+        raise UserError(f"{file} has no `ssod` section. Use train.py for labels alone, or --recipe paper.")
+    recipe = build(method.recipe_type, values, file)
+    optimiser = recipe.optimiser
+    if options.optimizer and (options.optimizer == "SGD") != (optimiser.name == "SGD"):
+        optimiser = replace(
+            optimiser, lr0=0.01 if options.optimizer == "SGD" else 0.001
+        )  # Their rates don't carry over.
+    optimiser = replace(optimiser, name=options.optimizer or optimiser.name, cosine=options.cos_lr or optimiser.cosine)  # type: ignore[arg-type]
+    return replace(recipe, optimiser=optimiser, scales=options.scales or recipe.scales)
+
+
+def _relabelled(division: Division, options: TrainOptions) -> Division:
+    if not options.single_cls:
+        return division
+    return replace(division, labeled=as_one_class(division.labeled), val=as_one_class(division.val))

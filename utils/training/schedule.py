@@ -1,0 +1,50 @@
+"""How far along a run is, and the learning rate there."""
+
+import math
+import time
+
+from weedling.utils.training.recipe import Optimiser
+
+FINISHING_SECONDS = 3  # For the plots and the summary
+
+
+def learning_rate(settings: Optimiser, step: int, progress: float) -> float:
+    """A linear warm-up, over at most a tenth of the run, then from lr0 to lr0 × lrf."""
+    warmed = min(1, max((step + 1) / max(settings.warmup_steps, 1), progress / 0.1))
+    fallen = (1 - math.cos(math.pi * progress)) / 2 if settings.cosine else progress
+    return settings.lr0 * warmed * (1 - (1 - settings.lrf) * fallen)
+
+
+class Clock:
+    """Progress from 0 to 1, through a number of steps or of seconds."""
+
+    def __init__(self, steps: int | None, seconds: float | None, started: float | None = None) -> None:
+        self.steps, self.seconds = steps, seconds
+        self.step, self.progress = 0, 0.0
+        self.reserve = float(FINISHING_SECONDS)  # Seconds that the run will need after its last step
+        self._ticked = time.monotonic()
+        self._started = self._ticked if started is None else started
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._started
+
+    def tick(self) -> None:
+        self.step += 1
+        now = time.monotonic()
+        if self.seconds is None:
+            assert self.steps
+            self.progress = self.step / self.steps
+        else:
+            # What is left of the schedule is spread over what is left of the time. Each phase gets a step at least.
+            left = self._started + self.seconds - self.reserve - self._ticked
+            share = (now - self._ticked) / left if left > now - self._ticked else 1
+            self.progress = min(1 - (1 - self.progress) * (1 - share), 1 if self.step > 1 else 0.99)
+        self._ticked = now
+
+    def state_dict(self) -> dict[str, float]:
+        return {"step": self.step, "progress": self.progress, "reserve": self.reserve, "elapsed": self.elapsed}
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self.step, self.progress, self.reserve = int(state["step"]), state["progress"], state["reserve"]
+        self._started -= state["elapsed"]

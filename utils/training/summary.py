@@ -1,0 +1,103 @@
+"""What a run tells its user: the data at the start, and the result at the end."""
+
+from pathlib import Path
+from typing import Any
+
+from weedling.utils.console import command, say, some, warn
+from weedling.utils.data.records import class_counts
+from weedling.utils.files import write_whole
+from weedling.utils.metrics import Evaluation
+from weedling.utils.training.history import History, scores
+from weedling.utils.training.loop import Loop
+from weedling.utils.training.plan import Plan
+
+
+def introduce(plan: Plan) -> None:
+    division, dataset = plan.division, plan.dataset
+    empty = sum(not len(record.classes) for record in division.labeled)
+    without = sum(not dataset.annotations.has(photo) for photo in dataset.train)
+    say(f"Data: {dataset.file}{' (synthetic)' * dataset.synthetic}")
+    say(
+        f"  {len(division.labeled)} labelled photos ({empty} with an empty label file: no plants), "
+        f"{len(division.unlabeled)} unlabelled ({without} training photos have no label file), "
+        f"{len(division.val)} for validation."
+    )
+    counts = class_counts(division.labeled, len(plan.names))
+    say(f"  Labelled boxes: {some([f'{name} {count}' for name, count in zip(plan.names, counts, strict=True)], 12)}.")
+    if missed := missing_classes(plan):
+        warn(f"No labelled box of {', '.join(missed)}. The model can't learn a class without one: label some.")
+
+
+def missing_classes(plan: Plan) -> list[str]:
+    counts = class_counts(plan.division.labeled, len(plan.names))
+    return [name for name, count in zip(plan.names, counts, strict=True) if not count]
+
+
+def draw(folder: Path, evaluation: Evaluation, history: History, plan: Plan) -> None:
+    from weedling.utils.plots import plot_evaluation, plot_results
+
+    title = "synthetic data" * plan.dataset.synthetic
+    plot_results(folder / "results.png", history.rows, title)
+    plot_evaluation(folder, evaluation, title)
+
+
+def gather(loop: Loop, plan: Plan) -> dict[str, Any]:
+    """The content of summary.json. Also writes skipped.txt, if any photo could not be read."""
+    rows, model = loop.history.rows, loop.average.model
+    best, last = scores(loop.history.best), scores(rows[-1])
+    burn_in = [scores(row) for row in rows if row["phase"] == "burn-in"]
+    skipped = {
+        file: why for store in (*loop.objective.stores, loop.validator.store) for file, why in store.skipped.items()
+    }
+    if skipped:
+        write_whole(loop.folder / "skipped.txt", "".join(f"{file}\t{why}\n" for file, why in sorted(skipped.items())))
+    result = {
+        "AP": best["AP"],
+        "AP50": best["AP50"],
+        "best": best,
+        "last": last,
+        "burn_in": burn_in[-1] if burn_in else None,
+        "steps": loop.clock.step,
+        "skipped_steps": loop.refused,
+        "seconds": round(loop.clock.elapsed, 1),
+        "labeled": len(plan.division.labeled),
+        "unlabeled": len(plan.division.unlabeled),
+        "val": len(plan.division.val),
+        "skipped_photos": len(skipped),
+        "missing_classes": missing_classes(plan),
+        "synthetic": plan.dataset.synthetic,
+        "parameters": model.parameter_count(),
+        "gflops": round(model.gflops(model.imgsz), 3),
+    } | loop.objective.finish()
+    if burn_in and last["AP"] < 0.8 * burn_in[-1]["AP"] - 0.01:
+        result["warnings"].append(
+            f"Accuracy collapsed after burn-in, from {100 * burn_in[-1]['AP']:.1f} AP to {100 * last['AP']:.1f}. "
+            "Use best.pt, look at pseudo_labels_last.jpg, and try a lower `ssod.weight`."
+        )
+    return result
+
+
+def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
+    def line(label: str, row: dict[str, Any], remark: str = "") -> None:
+        say(f"  {label:<14}AP {100 * row['AP']:4.1f}  AP50 {100 * row['AP50']:4.1f}  {remark}".rstrip())
+
+    say(f"\n{result['steps']:,} steps in {result['seconds'] / 60:.1f} minutes. Saved in {folder}")
+    for message in result["warnings"]:
+        warn(message)
+    if result["skipped_photos"]:
+        warn(f"{result['skipped_photos']} photos could not be read. They are listed in {folder / 'skipped.txt'}")
+    if not plan.options.noplots:
+        say(f"Picture of detections: {folder / 'val_batch0_pred.jpg'}")
+    say(f"Scores on {result['val']} {'synthetic ' * result['synthetic']}validation photos, in percent:")
+    best, weights = result["best"], folder / "weights" / "best.pt"
+    gains = []
+    for label, row in (("burn-in", result["burn_in"]), ("labels alone", result.get("baseline"))):
+        if row:
+            line(f"{label} model" if label == "burn-in" else label, row)
+            gains.append(f"{100 * (best['AP'] - row['AP']):+.1f} AP over {label}")
+    line("last.pt", result["last"])
+    line("best.pt", best, ", ".join([f"from step {best['step']}", *gains]))
+    if result.get("baseline", best)["AP"] > best["AP"]:
+        weights = folder / "baseline" / "weights" / "best.pt"
+        warn(f"The unlabelled photos did not help: the labels alone scored higher. Their model is {weights}")
+    say(f"Next: {command('detect', '--weights', weights, '--source', plan.division.val[0].image.parent)}")

@@ -1,0 +1,39 @@
+"""Scoring a model during training, on photos that are decoded once."""
+
+import numpy as np
+import torch
+
+from weedling.models.yolo import Model
+from weedling.utils.data.records import Record
+from weedling.utils.data.store import PhotoStore
+from weedling.utils.inference.detector import read_rows
+from weedling.utils.inference.nms import VALIDATION
+from weedling.utils.metrics import Evaluation
+from weedling.utils.training.loss import DetectionLoss, Group
+from weedling.utils.training.objective import named
+
+
+class Validator:
+    def __init__(self, records: list[Record], model: Model, criterion: DetectionLoss, workers: int) -> None:
+        self.records, self.criterion = records, criterion
+        self.store = PhotoStore(records, model.imgsz * model.scale, criterion.device, workers)
+        size = 16 if criterion.device.type == "cuda" else 4
+        self.batches = np.array_split(np.arange(len(records)), -(-len(records) // size))
+
+    @torch.no_grad()
+    def __call__(self, model: Model) -> tuple[Evaluation, dict[str, float]]:
+        """The evaluation that val.py would give, and the losses."""
+        network = model.fused().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        records, detections, losses = [], [], []
+        for indexes, following in zip(self.batches, [*self.batches[1:], self.batches[0][:0]], strict=True):
+            self.store.request(np.concatenate([indexes, following]))
+            loaded = self.store.letterboxes(indexes)
+            photos = self.store.take(indexes, loaded)
+            levels = network.head(network.features(photos.pixels.permute(0, 3, 1, 2) / 255))
+            losses.append(self.criterion(levels, [Group.labelled(len(indexes), photos.targets)])[0])
+            for index, item, rows in zip(indexes, loaded, network.head.decode(levels).cpu().numpy(), strict=True):
+                if item:
+                    records.append(self.records[index])
+                    detections.append(read_rows(rows, item, model.names, VALIDATION))
+        means = {key: float(value) for key, value in named("val/", torch.stack(losses).mean(0)).items()}
+        return Evaluation(model.names, records, detections), means
