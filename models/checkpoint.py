@@ -29,7 +29,7 @@ def save_checkpoint(file: Path, model: Model, training: dict[str, Any] | None = 
         "names": list(model.names),
         "scales": list(model.scales),
         "imgsz": model.imgsz,
-        "model": {key: tensor.cpu() for key, tensor in model.state_dict().items()},
+        "model": {key: tensor.to("cpu", copy=True) for key, tensor in model.state_dict().items()},
         "training": training,
     }
     buffer = io.BytesIO()

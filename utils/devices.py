@@ -1,5 +1,6 @@
 """Choosing where PyTorch runs, and at what precision."""
 
+import numpy as np
 import torch
 
 from weedling.utils.errors import UserError
@@ -15,6 +16,7 @@ def select_device(name: str) -> torch.device:
         raise UserError(f"--device takes cpu or one GPU's number, not {name!r}.")
     if int(index) >= torch.cuda.device_count():
         raise UserError(f"--device {name}: PyTorch sees {torch.cuda.device_count()} CUDA GPUs. Try --device cpu.")
+    torch.cuda.set_device(int(index))
     return torch.device("cuda", int(index))
 
 
@@ -28,7 +30,13 @@ def training_dtype(device: torch.device, precision: str = "auto") -> torch.dtype
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32)
+    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)
+
+
+def upload(values: np.ndarray, device: torch.device) -> torch.Tensor:
+    """An array on the device, with floats as float32, without waiting for the work that a GPU has queued."""
+    tensor = torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
 
 
 def describe(device: torch.device) -> str:

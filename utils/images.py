@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from weedling.utils.errors import UserError
+from weedling.utils.errors import UnreadableImage, UserError
 from weedling.utils.files import write_whole
 
 SUFFIXES = frozenset([".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"])
@@ -35,13 +35,7 @@ def read_image(file: Path, fit: tuple[int, int] | None = None) -> Picture:
         if fit:
             ratio = min(fit[0] / size[1], fit[1] / size[0])
             image.draft("RGB", (max(1, round(image.width * ratio)), max(1, round(image.height * ratio))))
-        if _is_deep_colour(image):  # Pillow would keep only the high bytes.
-            raw = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED)
-            if raw is None:
-                raise OSError("its 16-bit pixels can't be decoded")
-            pixels = as_rgb(raw[..., 2::-1])
-        else:
-            pixels = _array(image)
+        pixels = as_rgb(_deep_colour(file)) if _is_deep_colour(image) else _array(image)
         # Both libraries turn a TIFF upright as they load it.
         return Picture(pixels if image.format == "TIFF" else _turned(pixels, orientation), size)
 
@@ -50,6 +44,21 @@ def image_geometry(file: Path) -> tuple[tuple[int, int], int]:
     """The upright width and height, and the EXIF orientation, from the file's header alone."""
     with _opened(file) as image:
         return _geometry(image)
+
+
+def date_taken(file: Path) -> str:
+    """The EXIF date as yyyymmdd, or nothing."""
+    with _opened(file) as image:
+        exif = Image.Image.getexif(image)
+        stamp = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime)
+    return str(stamp or "")[:10].replace(":", "")
+
+
+def read_stored_values(file: Path) -> np.ndarray:
+    """A mask's values as they are stored, [H, W] or RGB [H, W, 3]: not scaled, and a palette's indexes."""
+    with _opened(file) as image:
+        values = _deep_colour(file) if _is_deep_colour(image) else np.asarray(image)
+    return values if values.ndim == 2 else values[..., :3] if values.shape[2] > 2 else values[..., 0]
 
 
 def as_picture(source: object, fit: tuple[int, int] | None = None) -> Picture:
@@ -94,20 +103,17 @@ def write_image(file: Path, pixels: np.ndarray) -> None:
 
 @contextlib.contextmanager
 def _opened(file: Path) -> Iterator[Image.Image]:
-    too_large = f"{file} has more than {MAX_PIXELS:,} pixels. Cut it into tiles."
     try:
         with _identified(file) as image:
             if image.width * image.height > MAX_PIXELS:
-                raise UserError(too_large)
+                raise Image.DecompressionBombError
             yield image
-    except UserError:
-        raise
     except Image.DecompressionBombError:
-        raise UserError(too_large) from None
+        raise UnreadableImage(f"{file} has more than {MAX_PIXELS:,} pixels. Cut it into tiles.") from None
     except UnidentifiedImageError:
-        raise UserError(f"{file} is empty, damaged or not an image.") from None
+        raise UnreadableImage(f"{file} is empty, damaged or not an image.") from None
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, cv2.error) as error:
-        raise UserError(f"Can't read {file}: {getattr(error, 'strerror', None) or error}.") from None
+        raise UnreadableImage(f"Can't read {file}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def _identified(file: Path) -> Image.Image:
@@ -137,6 +143,14 @@ def _geometry(image: Image.Image) -> tuple[tuple[int, int], int]:
 def _is_deep_colour(image: Image.Image) -> bool:
     tiles = getattr(image, "tile", None)
     return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and bool(tiles) and ";16" in str(tiles)
+
+
+def _deep_colour(file: Path) -> np.ndarray:
+    """Pillow would keep only the high bytes of 16-bit colour."""
+    values = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise OSError("its 16-bit pixels can't be decoded")
+    return values[..., 2::-1]
 
 
 def _array(image: Image.Image) -> np.ndarray:

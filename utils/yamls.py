@@ -43,16 +43,20 @@ def read_yaml(file: Path, *, as_text: bool = False) -> dict[Any, Any]:
         raise UserError(f"{file} is nested too deeply, or has an alias that contains itself.") from None
 
 
-def read_layered(file: Path, shipped: Path, base: str | None = None, _above: tuple[Path, ...] = ()) -> dict[str, Any]:
+def read_layered(
+    file: Path, shipped: Path, base: str | None = None, *, as_text: bool = False, _above: tuple[Path, ...] = ()
+) -> dict[str, Any]:
     """A file laid over the one that its `extends` key names, or else, unless it is a shipped one, over `base`."""
     if file.resolve() in _above:
         raise UserError(f"{file} extends itself.")
-    values = read_yaml(file)
+    values = read_yaml(file, as_text=as_text)
     parent = values.pop("extends", None if file.resolve().parent == shipped else base)
     if parent is None:
         return values
     folders = [folder for folder in (file.parent, shipped) if folder == shipped or file.stem != Path(str(parent)).stem]
-    under = read_layered(find_yaml(str(parent), *folders), shipped, base, (*_above, file.resolve()))
+    under = read_layered(
+        find_yaml(str(parent), *folders), shipped, base, as_text=as_text, _above=(*_above, file.resolve())
+    )
     return _merged(under, values)
 
 

@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from weedling.utils.boxes import area, sides
 from weedling.utils.data.store import Photos
 from weedling.utils.data.targets import Targets, mirrored
+from weedling.utils.devices import upload
 from weedling.utils.inference.letterbox import GREY
 
 LUMA = np.array([0.299, 0.587, 0.114])
@@ -180,4 +181,4 @@ def cut_out(views: Views, probability: float, rng: np.random.Generator) -> Views
 
 
 def _on(like: Tensor, values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values).to(like.device, non_blocking=True)
+    return upload(values, like.device)

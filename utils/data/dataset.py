@@ -1,18 +1,29 @@
 """A dataset YAML as lists of photos and a source of labels."""
 
-from dataclasses import dataclass
+import filecmp
+import os
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from weedling.utils.data.annotations.yolo import YoloLabels
-from weedling.utils.data.listing import list_photos, local_path
-from weedling.utils.data.records import Annotations
-from weedling.utils.files import PACKAGE
-from weedling.utils.yamls import find_yaml, read_yaml
+import numpy as np
+
+from weedling.utils.console import say, some, warn
+from weedling.utils.data.annotations.classes import Classes
+from weedling.utils.data.annotations.finding import find_labels
+from weedling.utils.data.annotations.labels import Labels, listed_classes
+from weedling.utils.data.listing import list_photos, listed_in_yaml
+from weedling.utils.data.locating import expand, find_root, names_dataset, not_found
+from weedling.utils.data.records import IGNORE, Annotations, Record
+from weedling.utils.data.spec import PARTS, Spec, read_spec
+from weedling.utils.data.splitting import hold_out
+from weedling.utils.errors import UserError
 
 
 @dataclass(frozen=True)
 class Dataset:
-    file: Path
+    spec: Spec
     root: Path
     names: tuple[str, ...]
     train: list[Path]  # Photos whose labels training may use, if they have any
@@ -20,20 +31,135 @@ class Dataset:
     val: list[Path]
     test: list[Path]
     annotations: Annotations
-    folders: tuple[Path, ...]  # Where its photos and labels are. Nothing is ever written there.
-    synthetic: bool
+    folders: frozenset[Path]  # Where its photos and labels are. Nothing is ever written there.
+    own_split: bool = False  # Whether `val` was held out of the training photos, for want of one in the YAML
+
+    @property
+    def file(self) -> Path:
+        return self.spec.file
+
+    @property
+    def synthetic(self) -> bool:
+        return self.spec.synthetic
 
 
 def open_dataset(name: str, download: bool = False) -> Dataset:
-    file = find_yaml(name, PACKAGE / "data").absolute()
-    values = read_yaml(file, as_text=True)
-    root = local_path(values.get("path", ""), file.parent, file)
+    return _open(read_spec(name), download, may_borrow=True)
 
-    def photos(key: str) -> list[Path]:
-        entries = values.get(key) or []
-        entries = [entries] if isinstance(entries, str) else entries
-        return [photo for entry in entries for photo in list_photos(local_path(entry, root, file), root)]
 
-    names = tuple(values["names"].values() if isinstance(values["names"], dict) else values["names"])
-    parts = (photos("train") + photos("labeled"), photos("unlabeled"), photos("val"), photos("test"))
-    return Dataset(file, root, names, *parts, YoloLabels(len(names)), (), values.get("synthetic") == "true")
+def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
+    root = find_root(spec, download)
+    parts: dict[str, list[Path]] = {part: [] for part in PARTS}
+    folders: set[Path] = set()
+    lenders: dict[str, Dataset] = {}
+    borrowed: dict[Path, Dataset] = {}
+    for part, entry in ((part, entry) for part in PARTS for entry in spec.parts[part]):
+        if names_dataset(entry):
+            if not may_borrow:
+                raise UserError(f"{spec.file} is used by another dataset YAML, so it can't use {entry} in turn.")
+            if entry not in lenders:
+                lenders[entry] = _open(read_spec(entry, spec.file.parent), download, may_borrow=False)
+            photos = getattr(lenders[entry], part if part in ("val", "test") else "train")
+            borrowed |= dict.fromkeys(photos, lenders[entry])
+            folders |= lenders[entry].folders
+        else:
+            photos = _photos(entry, part, root, spec, folders)
+        parts[part] += photos
+    train = parts["train"] + parts["labeled"]
+    labels = _labels([p for p in train + parts["val"] + parts["test"] if p not in borrowed], root, spec, lenders)
+    folders |= {source.file.parent for source in labels.sources.values() if not source.entry} - {root}
+    annotations = _Borrowed(labels, borrowed) if borrowed else labels
+    lists = [list(dict.fromkeys(photos)) for photos in (train, parts["unlabeled"], parts["val"], parts["test"])]
+    return _separated(Dataset(spec, root, labels.classes.names, *lists, annotations, frozenset(folders)))  # type: ignore[call-arg, arg-type]
+
+
+def _photos(entry: str, part: str, root: Path, spec: Spec, folders: set[Path]) -> list[Path]:
+    """An entry's photos. Its folders are added to `folders`."""
+    places, (file, _, key) = expand(entry, root, spec), entry.rpartition("#")
+    if not places and names_dataset(file) and expand(file, root, spec):
+        photos = listed_in_yaml(expand(file, root, spec)[0], key, root)
+    elif places or part == "test":  # Exports often name a test folder that they don't have.
+        photos = [photo for place in places for photo in list_photos(place, root)]
+    else:
+        raise not_found(entry, part, root, spec)
+    if not photos and part != "test":
+        raise UserError(f"{spec.file}: `{part}` names {entry}, where there are no photos.")
+    listed = {place for place in places if place.is_dir()}
+    folders |= listed or set(map(Path, set(map(os.path.dirname, photos)))) - {root}
+    return photos
+
+
+def _labels(photos: list[Path], root: Path, spec: Spec, lenders: dict[str, Dataset]) -> Labels:
+    places = []
+    for entry in spec.labels:
+        if not (found := expand(entry, root, spec)):
+            raise not_found(entry, "labels", root, spec)
+        places += found
+    labels = find_labels(photos, places, spec.format, spec.attribute)
+    named = {*spec.ignore, *spec.drop, *(alias for aliases in spec.aliases.values() for alias in aliases)}
+    names = spec.names or list(dict.fromkeys([*spec.aliases, *(name for name in labels.names if name not in named)]))
+    if not names and labels.sources:
+        names = listed_classes(next(iter(labels.sources.values())).file.parent)
+    names = names or list(dict.fromkeys(name for lender in lenders.values() for name in lender.names))
+    if not names:
+        raise UserError(f"{spec.file} has no `names`. Add the classes, as in `names: [crop, weed]`.")
+    return Labels(labels.sources, Classes(names, spec.aliases, spec.ignore, spec.drop), spec)
+
+
+@dataclass(frozen=True)
+class _Borrowed:
+    """Labels of which some belong to other datasets, whose classes are matched by name."""
+
+    own: Labels
+    lenders: dict[Path, Dataset]
+
+    def has(self, image: Path) -> bool:
+        return (self.lenders[image].annotations if image in self.lenders else self.own).has(image)
+
+    def read(self, image: Path) -> Record:
+        if (lender := self.lenders.get(image)) is None:
+            return self.own.read(image)
+        record = lender.annotations.read(image)
+        resolved = [
+            i if i == IGNORE else self.own.classes.resolve(lender.names[i], str(lender.file)) for i in record.classes
+        ]
+        kept = [place for place, index in enumerate(resolved) if index is not None]
+        return Record(image, record.boxes[kept], np.array([resolved[place] for place in kept], np.int64))
+
+
+def _separated(dataset: Dataset) -> Dataset:
+    """With a validation split, and with no photo to score on among those to learn from."""
+    scored = {*dataset.val, *dataset.test}
+    if dataset.train and scored.issuperset(dataset.train):
+        warn(f"{dataset.file} scores on its training photos, which would flatter any model. A split is made instead.")
+        dataset, scored = replace(dataset, val=[], test=[]), set()
+    if both := [photo for photo in dataset.train if photo in scored]:
+        warn(f"{len(both)} training photos are also there to score on, and are left out of training: {some(both, 3)}.")
+    train = [photo for photo in dataset.train if photo not in scored]
+    if not dataset.val and (labelled := set(filter(dataset.annotations.has, train))):
+        held, how = hold_out(train, labelled, dataset.root, dataset.spec)
+        val = [photo for photo in train if photo in held and photo in labelled]
+        say(f"{dataset.file.name} has no `val`, so {len(val)} labelled photos are held out, grouped by {how}.")
+        train, scored = [photo for photo in train if photo not in held], scored | held
+        dataset = replace(dataset, val=val, own_split=True)
+    taken = scored.union(train)
+    return replace(dataset, train=train, unlabeled=[photo for photo in dataset.unlabeled if photo not in taken])
+
+
+def copies_of(originals: Sequence[Path], photos: Sequence[Path]) -> set[Path]:
+    """The photos that have the bytes of one of the originals: copies, and links. Only files of equal size are opened."""
+
+    def sample(file: Path, size: int) -> tuple[int, int]:
+        with file.open("rb", buffering=0) as stream:
+            stream.seek(size // 2)
+            return size, hash(stream.read(1024))
+
+    def sized(files: Sequence[Path]) -> list[tuple[Path, int]]:
+        return [(file, os.path.getsize(file)) for file in files if os.access(file, os.R_OK)]
+
+    by_sample = defaultdict(list)
+    for file, size in sized(originals):
+        by_sample[sample(file, size)].append(file)
+    sizes = {size for size, _ in by_sample}
+    suspects = ((file, by_sample.get(sample(file, size), ())) for file, size in sized(photos) if size in sizes)
+    return {file for file, alike in suspects if any(filecmp.cmp(file, other, shallow=False) for other in alike)}

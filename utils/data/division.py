@@ -1,18 +1,18 @@
 """Which photos are labelled, unlabelled and held out. Labels are read here, for the first and last kind only."""
 
-import hashlib
 import math
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from weedling.utils.console import some, warn
-from weedling.utils.data.dataset import Dataset
+from weedling.utils.console import say, some, warn
+from weedling.utils.data.coco_folds import standard_fold
+from weedling.utils.data.dataset import Dataset, copies_of
 from weedling.utils.data.listing import list_photos
 from weedling.utils.data.records import Record
-from weedling.utils.errors import UserError
-from weedling.utils.files import read_text, write_whole
+from weedling.utils.data.splitting import rank, relative_name
+from weedling.utils.errors import UnreadableImage, UserError
+from weedling.utils.files import write_whole
 
 LISTS = ("labeled.txt", "unlabeled.txt", "val.txt")
 
@@ -22,6 +22,7 @@ class Division:
     labeled: list[Record]
     unlabeled: list[Path]
     val: list[Record]
+    skipped: dict[Path, str]  # Photos that were to be labelled or scored, but can't be read, and why
 
     def save(self, folder: Path) -> None:
         parts = ([record.image for record in self.labeled], self.unlabeled, [record.image for record in self.val])
@@ -33,39 +34,58 @@ def divide(dataset: Dataset, labeled: str | None, fold: int) -> Division:
     """Apply --labeled and --fold. Without --labeled, every training photo that has labels is labelled."""
     candidates = [photo for photo in dataset.train if dataset.annotations.has(photo)]
     if not candidates:
-        example = f" such as {dataset.train[0]}" if dataset.train else ""
-        raise UserError(
-            f"{dataset.file}: no training photo{example} has labels. See docs/datasets.md for where they go."
-        )
+        example = f", such as {dataset.train[0]}," if dataset.train else ""
+        raise UserError(f"{dataset.file}: no training photo{example} has labels. Say where they are with `labels:`.")
     chosen = set(candidates if labeled is None else _choose(dataset, candidates, labeled, fold))
     unlabeled = [photo for photo in (*dataset.train, *dataset.unlabeled) if photo not in chosen]
-    records = [dataset.annotations.read(photo) for photo in candidates if photo in chosen]
-    return Division(records, unlabeled, held_out(dataset, dataset.val))
+    if copies := copies_of(dataset.val + dataset.test, unlabeled):
+        warn(
+            f"{len(copies)} unlabelled photos are copies of ones to score on, and are left out: {some(sorted(copies), 3)}."
+        )
+    skipped: dict[Path, str] = {}
+    records = read_records(dataset, [photo for photo in candidates if photo in chosen], skipped)
+    _check_empties(dataset, records)
+    unlabeled = [photo for photo in unlabeled if photo not in copies]
+    return Division(records, unlabeled, read_records(dataset, dataset.val, skipped), skipped)
+
+
+def saved_lists(folder: Path) -> list[list[Path]]:
+    """The labelled, unlabelled and validation photos of a run."""
+    lines = (os.fsdecode((folder / name).read_bytes()).split("\n") for name in LISTS)
+    return [[Path(line) for line in part if line] for part in lines]
 
 
 def saved_division(dataset: Dataset, folder: Path) -> Division:
     """The division that a run began with, whatever has been added to the dataset since."""
-    labeled, unlabeled, val = ([Path(line) for line in read_text(folder / name).split("\n") if line] for name in LISTS)
+    labeled, unlabeled, val = saved_lists(folder)
     if lost := [photo for photo in labeled + val if not dataset.annotations.has(photo)]:
         raise UserError(f"The run began with labels for {some(lost)}, which are gone. Put them back to resume.")
-    return Division([dataset.annotations.read(photo) for photo in labeled], unlabeled, held_out(dataset, val))
+    skipped: dict[Path, str] = {}
+    return Division(read_records(dataset, labeled, skipped), unlabeled, read_records(dataset, val, skipped), skipped)
 
 
-def held_out(dataset: Dataset, photos: list[Path]) -> list[Record]:
-    """The records of photos to score on. One without labels can't be scored, and is not taken for bare soil."""
+def read_records(dataset: Dataset, photos: list[Path], skipped: dict[Path, str]) -> list[Record]:
+    """A photo without labels is left out, never taken for bare soil. One that can't be read is added to `skipped`."""
     if missing := [photo for photo in photos if not dataset.annotations.has(photo)]:
         warn(f"{len(missing)} photos to score on have no labels and are left out: {some(missing, 3)}.")
-    return [dataset.annotations.read(photo) for photo in photos if dataset.annotations.has(photo)]
+    records = []
+    for photo in filter(dataset.annotations.has, photos):
+        try:
+            records.append(dataset.annotations.read(photo))
+        except UnreadableImage as error:
+            skipped[photo] = str(error)
+            warn(f"Skipping a labelled photo. {error}")
+    return records
 
 
-def shuffled(photos: Iterable[Path], root: Path, seed: object) -> list[Path]:
-    """A seeded order that depends on names alone, so adding or removing other photos doesn't change it."""
-
-    def rank(photo: Path) -> bytes:
-        name = str(photo).removeprefix(str(root)).replace(os.sep, "/")
-        return hashlib.blake2b(os.fsencode(f"{seed}:{name}"), digest_size=8).digest()
-
-    return sorted(photos, key=rank)
+def _check_empties(dataset: Dataset, records: list[Record]) -> None:
+    """Labelling tools export the photos that nobody has opened just as they do those without plants."""
+    empty = sum(not len(record.classes) for record in records)
+    if not dataset.spec.empty and dataset.spec.missing != "background" and empty > max(20, 0.8 * len(records)):
+        raise UserError(
+            f"{empty} of the {len(records)} labelled photos have no box. If nobody has labelled them yet, add "
+            f"`empty: unlabeled` to {dataset.file}; if they show no plants, add `empty: background`."
+        )
 
 
 def _choose(dataset: Dataset, candidates: list[Path], labeled: str, fold: int) -> list[Path]:
@@ -77,19 +97,24 @@ def _choose(dataset: Dataset, candidates: list[Path], labeled: str, fold: int) -
     is_count = text.isdecimal()
     if not (0 < share < math.inf and (is_count or share <= 1)):
         raise UserError(f"--labeled takes a share (1% or 0.01), a count (50) or a list file, not {labeled}.")
+    if not is_count and (published := standard_fold(dataset, share, fold)):
+        return published
     count = int(text) if is_count else max(1, round(share * len(dataset.train)))
     if count > len(candidates):
         problem = f"--labeled {labeled} asks for {count} photos, but only {len(candidates)} have labels."
         if is_count:
             raise UserError(f"{problem} Leave it out to use them all.")
         warn(f"{problem} All are used.")
-    return shuffled(candidates, dataset.root, f"fold {fold}")[:count]
+    return sorted(candidates, key=lambda photo: rank(relative_name(photo, dataset.root), f"fold {fold}"))[:count]
 
 
 def _listed(dataset: Dataset, candidates: list[Path], file: Path) -> list[Path]:
     if not file.exists():
         raise UserError(f"--labeled takes a share (1% or 0.01), a count (50) or a list file, and there is no {file}.")
     listed, known = list_photos(file.absolute(), dataset.root), set(candidates)
+    if dataset.own_split and (held := set(listed).intersection(dataset.val)):
+        say(f"{len(held)} photos of {file} are among those held out for validation.")
+        listed = [photo for photo in listed if photo not in held]
     if not known.issuperset(listed):  # The list may reach the same files through links.
         real = {os.path.realpath(photo): photo for photo in candidates}
         listed = [photo if photo in known else real.get(os.path.realpath(photo), photo) for photo in listed]

@@ -8,6 +8,7 @@ from pathlib import Path
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text
 from weedling.utils.images import SUFFIXES
+from weedling.utils.yamls import read_yaml
 
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
@@ -16,7 +17,7 @@ def local_path(entry: str, base: Path, where: object) -> Path:
     """A path as written in a user's file, on any system, made absolute against `base`. Links are not followed."""
     if re.search(r"[\x00-\x1f\x85\u2028\u2029]", entry):
         raise UserError(
-            f"{where}: {entry!r} holds a control character. Save the file as UTF-8, with Windows paths in single quotes."
+            f"{where}: {entry!r} holds a control character. Save as UTF-8, with Windows paths in single quotes."
         )
     if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", entry):
         raise UserError(f"{where}: {entry} is on a Windows drive. Write it relative to the file that names it.")
@@ -41,7 +42,7 @@ def walk(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> Iterator[Path]:
 def list_photos(source: Path, root: Path | None = None) -> list[Path]:
     """The photos of a folder, of a list file or of one photo, each once.
 
-    A list's entries are relative to the list, or else to `root`. One without a suffix is the stem of a photo in `root`.
+    A list's entries are relative to the list, or else to `root`. A bare name or stem is looked for in all of `root`.
     """
     if source.is_dir():
         return list(walk(source))
@@ -51,11 +52,22 @@ def list_photos(source: Path, root: Path | None = None) -> list[Path]:
         return [source]
     if source.suffix.lower() not in (".txt", ".csv", ".lst", ".list", ""):
         raise UserError(f"{source} is not a folder, a .txt list of photos, or a photo ({' '.join(sorted(SUFFIXES))}).")
-    finder = _Finder(source, root)
+    finder = _Finder(source, root or source.parent)
     entries = (
         (number, line.strip().strip("\ufeff\"'")) for number, line in enumerate(read_text(source).split("\n"), 1)
     )
-    return list(dict.fromkeys(finder.find(entry, number) for number, entry in entries if _names_a_file(entry)))
+    return list(
+        dict.fromkeys(finder.find(entry, f"line {number}") for number, entry in entries if _names_a_file(entry))
+    )
+
+
+def listed_in_yaml(file: Path, key: str, root: Path) -> list[Path]:
+    """The photos in one of a YAML file's lists."""
+    entries = read_yaml(file, as_text=True).get(key)
+    if not isinstance(entries, list):
+        raise UserError(f"{file} has no list called `{key}`.")
+    finder = _Finder(file, root)
+    return [finder.find(str(entry), f"`{key}`") for entry in entries]
 
 
 def _names_a_file(entry: str) -> bool:
@@ -76,16 +88,17 @@ def _names_a_file(entry: str) -> bool:
 class _Finder:
     """Finds a list's entries on disk."""
 
-    def __init__(self, source: Path, root: Path | None) -> None:
+    def __init__(self, source: Path, root: Path) -> None:
         self.source, self.root = source, root
         self.by_name: dict[str, list[Path]] | None = None
 
-    def find(self, entry: str, number: int) -> Path:
-        where = f"{self.source}, line {number}"
-        for base in filter(None, (self.source.parent, self.root)):
+    def find(self, entry: str, place: str) -> Path:
+        where = f"{self.source}, {place}"
+        for base in (self.source.parent, self.root):
             if (photo := local_path(entry, base, where)).is_file():
                 return photo
-        named = self._named(entry) if self.root else []
+        named = self._named(entry)
+        named = [photo for photo in named if "images" in photo.parts[len(self.root.parts) :]] or named  # Not its mask
         if len(named) == 1:
             return named[0]
         if named:
@@ -93,12 +106,12 @@ class _Finder:
         raise UserError(f"{where}: there is no photo {entry}. Write its path relative to the list, or remove the line.")
 
     def _named(self, name: str) -> list[Path]:
-        if self.by_name is None and self.root:
+        if self.by_name is None:
             self.by_name = {}
             for photo in walk(self.root):
                 for key in (photo.name, photo.stem):
                     self.by_name.setdefault(key, []).append(photo)
-        return (self.by_name or {}).get(name, [])
+        return self.by_name.get(name, [])
 
 
 def _refuse(error: OSError) -> None:

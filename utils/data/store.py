@@ -57,12 +57,16 @@ class PhotoStore:
                 self._kept.add(index)
             else:
                 del self._loads[index]
+        if len(self.skipped) == len(self.items):
+            raise UserError(f"None of these {len(self.items)} photos can be read. {next(iter(self.skipped.values()))}")
         return loaded
 
     def take(self, indexes: np.ndarray, loaded: list[Letterbox | None] | None = None) -> Photos:
         """These photos as one batch. An unreadable one is an empty window without boxes."""
         loaded = loaded or self.letterboxes(indexes)
-        pixels = np.empty((len(loaded), self.side, self.side, 3), np.uint8)
+        shape = (len(loaded), self.side, self.side, 3)
+        batch = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        pixels = batch.numpy()
         windows = np.zeros((len(loaded), 4))
         images, boxes, classes = [np.zeros(0, np.int64)], [np.zeros((0, 4))], [np.zeros(0, np.int64)]
         for place, (index, photo) in enumerate(zip(indexes, loaded, strict=True)):
@@ -76,7 +80,7 @@ class PhotoStore:
         corner, size = windows[image, :2], windows[image, 2:] - windows[image, :2]
         placed = np.concatenate(boxes) * np.tile(size, 2) + np.tile(corner, 2)
         targets = Targets.certain(image, placed, np.concatenate(classes))
-        return Photos(torch.from_numpy(pixels).to(self.device), windows, targets)
+        return Photos(batch.to(self.device, non_blocking=True), windows, targets)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)

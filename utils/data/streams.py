@@ -18,8 +18,8 @@ class Stream:
         self._seed = [seed, zlib.crc32(name.encode())]
         self._order = Order(len(store), [*self._seed, 0])
 
-    def rng(self, step: int) -> np.random.Generator:
-        return np.random.default_rng([*self._seed, 1, step])
+    def rng(self, step: int, purpose: int = 0) -> np.random.Generator:
+        return np.random.default_rng([*self._seed, 1 + purpose, step])
 
     def photos(self, step: int) -> Photos:
         """The step's own photos. A pass through the store shows each once."""

@@ -16,15 +16,16 @@ from weedling.utils.data.streams import quads
 from weedling.utils.devices import autocast
 from weedling.utils.errors import UserError
 from weedling.utils.inference.nms import Suppression
+from weedling.utils.replay import Download
 from weedling.utils.ssod.assigner import admitted, assign, is_reliable
 from weedling.utils.ssod.domain import DomainClassifier
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
 from weedling.utils.ssod.settings import SemiSupervisedRecipe
-from weedling.utils.ssod.teacher import pseudo_label
+from weedling.utils.ssod.teacher import Teacher
 from weedling.utils.ssod.thresholds import Thresholds
 from weedling.utils.ssod.watch import Watch
 from weedling.utils.training.loss import Group
-from weedling.utils.training.objective import Setup, Supervised, named
+from weedling.utils.training.objective import Batch, Setup, Supervised, named
 
 BURN_IN, TAUGHT = "burn-in", "semi-supervised"
 FIRST_PHOTOS = 256
@@ -45,7 +46,10 @@ class SemiSupervised(Supervised):
         self.thresholds = Thresholds(density, self.settings.thresholds)
         self.watch = Watch(self.student.names, density, max(len(record.classes) for record in records))
         teacher = self.settings.teacher
-        self.suppression = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.watch.cap))
+        suppression = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.watch.cap))
+        self.teacher = Teacher(setup.average, suppression, setup.dtype)
+        self._coming: tuple[Photos, Download] | None = None  # The teacher is a step ahead.
+        self._looked_at = 0
         self.mixup = PseudoMixup()
         self.pseudo_boxes = 0
         self.last_labelled: Photos | None = None
@@ -74,68 +78,73 @@ class SemiSupervised(Supervised):
     def phase(self, step: int, progress: float) -> str:
         return BURN_IN if progress < self.settings.burn_in else TAUGHT
 
-    def loss(self, step: int, progress: float) -> tuple[Tensor, dict[str, Tensor]]:
-        if self.phase(step, progress) == TAUGHT:
-            return self._taught_loss(step, progress)
-        return self._adapted_loss(step) if self.settings.domain.enabled else super().loss(step, progress)
-
-    def _adapted_loss(self, step: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """Both kinds of photo get the same augmentation, so that it gives the domain classifier no clue."""
-        batches = [stream.views(step, self.setup.recipe.augment) for stream in (self.labelled, self.unlabelled)]
-        count = self.labelled.count
-        features, (terms,) = self.forward(batches, [Group.labelled(count, batches[0].targets)], step)
-        with autocast(self.device, self.setup.dtype):
-            domain = self.extra["domain"](features, count)
-        logged = named("train/", terms) | {"train/domain_loss": domain.detach()}
-        return count * terms.sum() + self.settings.domain.weight * domain, logged
-
-    def _taught_loss(self, step: int, progress: float) -> tuple[Tensor, dict[str, Tensor]]:
-        settings, rng = self.settings, self.unlabelled.rng(step)
-        if not self.thresholds.estimates:
-            self._first_estimate()
-        photos = self._label(step, rng)
-        strong = make_views(photos, quads(self.unlabelled.count, rng), settings.strong, rng)
-        taught, weights = [self.mixup(strong) if settings.mixpl.mixup else strong], [1.0]
-        if settings.mixpl.mosaic:
-            taught.append(distort(pseudo_mosaic(photos, rng), settings.strong, rng))
-            weights.append(settings.mixpl.mosaic_weight)
+    def batch(self, step: int, progress: float) -> Batch:
         labelled = self.labelled.views(step, self.setup.recipe.augment)
-        groups = [Group.labelled(self.labelled.count, labelled.targets)]
-        groups += [assign(len(views.images), views.targets, self.thresholds, settings.assigner) for views in taught]
-        _, terms = self.forward([labelled, *taught], groups, step)
-
+        views, groups, weights = [labelled], [Group.labelled(self.labelled.count, labelled.targets)], [1.0]
+        if self.phase(step, progress) == BURN_IN:
+            if self.settings.domain.enabled:  # With the same augmentation, which so gives the classifier no clue.
+                views.append(self.unlabelled.views(step, self.setup.recipe.augment))
+            return self.assemble(views, groups, weights, step)
+        settings, rng = self.settings, self.unlabelled.rng(step)
+        photos = self._label(step)
         ramp = min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
         weight = 0 if self.watch.silent else settings.weight * ramp
+        strong = make_views(photos, quads(self.unlabelled.count, rng), settings.strong, rng)
+        views.append(self.mixup(strong) if settings.mixpl.mixup else strong)
+        weights.append(weight)
+        if settings.mixpl.mosaic:
+            views.append(distort(pseudo_mosaic(photos, rng), settings.strong, rng))
+            weights.append(weight * settings.mixpl.mosaic_weight)
+        groups += [assign(len(each.images), each.targets, self.thresholds, settings.assigner) for each in views[1:]]
         if weight and len(photos.targets):
             if not self.pseudo_boxes:
-                self.picture("train_batch_taught.jpg", [labelled, *taught])
+                self.picture("train_batch_taught.jpg", views)
                 self._picture_labels("pseudo_labels_first.jpg")
             self.pseudo_boxes += len(photos.targets)
         if self.watch.epoch.photos >= np.clip(len(self.unlabelled.store), *EPOCH_PHOTOS):
             self.thresholds.estimate(self.watch.epoch.photos)
             self.watch.judge(step)
-        unsupervised = cast(Tensor, sum(share * group for share, group in zip(weights, terms[1:], strict=True)))
-        loss = self.labelled.count * (terms[0].sum() + weight * unsupervised.sum())
-        return loss, named("train/", terms[0]) | named("unlabeled/", unsupervised)
+        return self.assemble(views, groups, weights, step)
 
-    def _first_estimate(self) -> None:
-        """Sound the teacher out before it teaches. Fixed thresholds let through several false boxes for each true one."""
-        stream = self.unlabelled
-        batches = math.ceil(min(len(stream.store), FIRST_PHOTOS) / stream.count)
-        for batch in range(batches):
-            photos = pseudo_label(self.setup.average, stream.photos(batch), self.suppression, self.setup.dtype)
-            self.thresholds.observe(photos.targets)
-        self.thresholds.estimate(batches * stream.count)
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        features, terms = self.forward(batch)
+        loss, logged = batch.weights @ terms.sum(1), named("train/", terms[0])
+        if len(terms) > 1:
+            return loss, logged | named("unlabeled/", terms[1])
+        if self.settings.domain.enabled:
+            with autocast(self.device, self.setup.dtype):
+                domain = self.extra["domain"](features, self.labelled.count)
+            return loss + self.settings.domain.weight * domain, logged | {"train/domain_loss": domain.detach()}
+        return loss, logged
 
-    def _label(self, step: int, rng: np.random.Generator) -> Photos:
+    def _label(self, step: int) -> Photos:
         """The step's unlabelled photos in their weak view, with the teacher's boxes that will be taught."""
-        count = self.unlabelled.count
-        weak = mirror_photos(self.unlabelled.photos(step), rng.random(count) < self.settings.teacher.fliplr)
-        found = pseudo_label(self.setup.average, weak, self.suppression, self.setup.dtype).targets
+        if self._coming is None:
+            self._first_estimate()
+        weak, seen = self._coming or self._look(step)
+        self._coming = self._look(step + 1)
+        found = self.teacher.label(weak, seen)
         self.thresholds.observe(found)
         found = admitted(found, self.thresholds, self.settings.assigner)
-        self.last_labelled = replace(weak, targets=self.watch.count(count, found, is_reliable(found, self.thresholds)))
+        found = self.watch.count(self.unlabelled.count, found, is_reliable(found, self.thresholds))
+        self.last_labelled = replace(weak, targets=found)
         return self.last_labelled
+
+    def _first_estimate(self) -> None:
+        """Sound the teacher out before it teaches. Fixed thresholds admit several false boxes for each true one."""
+        batches = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / self.unlabelled.count)
+        for batch in range(batches):
+            self.thresholds.observe(self.teacher.label(*self._look(batch)))
+        self.thresholds.estimate(batches * self.unlabelled.count)
+
+    def _look(self, step: int) -> tuple[Photos, Download]:
+        weak = self._weak_view(step)
+        self._looked_at = step
+        return weak, self.teacher.look(weak)
+
+    def _weak_view(self, step: int) -> Photos:
+        mirror = self.unlabelled.rng(step, 1).random(self.unlabelled.count) < self.settings.teacher.fliplr
+        return mirror_photos(self.unlabelled.photos(step), mirror)
 
     def _picture_labels(self, name: str) -> None:
         if photos := self.last_labelled:
@@ -164,10 +173,14 @@ class SemiSupervised(Supervised):
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in ("thresholds", "watch", "mixup")}
-        return super().state_dict() | parts | {"pseudo_boxes": self.pseudo_boxes}
+        coming = self._coming and (self._looked_at, self._coming[1].result())
+        return super().state_dict() | parts | {"pseudo_boxes": self.pseudo_boxes, "coming": coming}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         for name in ("thresholds", "watch", "mixup"):
             getattr(self, name).load_state_dict(state[name])
         self.pseudo_boxes = state["pseudo_boxes"]
+        if state["coming"]:
+            self._looked_at, rows = state["coming"]
+            self._coming = self._weak_view(self._looked_at), Download(rows)

@@ -17,7 +17,6 @@ class Thresholds:
         self.settings = settings
         self.low = np.where(density > 0, settings.low, np.inf)
         self.high = np.where(density > 0, max(settings.high, settings.low), np.inf)
-        self.estimates = 0
         self._seen = [np.zeros((0, 2))]  # Rows of class and score
 
     def observe(self, targets: Targets) -> None:
@@ -26,7 +25,6 @@ class Thresholds:
     def estimate(self, photos: int) -> None:
         """Rank the scores seen on `photos` photos. τ1 admits as many boxes as the labels predict, and τ2 a share."""
         seen, self._seen = np.concatenate(self._seen), self._seen[:1]
-        self.estimates += 1
         if not self.settings.enabled:
             return
         for index in np.flatnonzero(self.density):
@@ -42,8 +40,8 @@ class Thresholds:
 
     def state_dict(self) -> dict[str, Any]:
         seen = torch.from_numpy(np.concatenate(self._seen))
-        return {"low": self.low.tolist(), "high": self.high.tolist(), "estimates": self.estimates, "seen": seen}
+        return {"low": self.low.tolist(), "high": self.high.tolist(), "seen": seen}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.low, self.high, self.estimates = np.array(state["low"]), np.array(state["high"]), state["estimates"]
+        self.low, self.high = np.array(state["low"]), np.array(state["high"])
         self._seen = [np.zeros((0, 2)), state["seen"].numpy()]

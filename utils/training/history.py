@@ -6,8 +6,6 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-
 from weedling.utils.files import write_whole
 
 # YOLOv5's columns, in its order. Ours follow them.
@@ -22,17 +20,17 @@ SCORES = dict(zip(("precision", "recall", "AP50", "AP"), COLUMNS[4:8], strict=Tr
 class History:
     def __init__(self) -> None:
         self.rows: list[dict[str, Any]] = []
-        self._sums: dict[str, Any] = defaultdict(float)
+        self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
 
-    def add_step(self, terms: dict[str, Tensor]) -> None:
+    def add_step(self, terms: dict[str, float]) -> None:
         for key, term in terms.items():
-            self._sums[key] = self._sums[key] + term
+            self._sums[key] += term
             self._counts[key] += 1
 
     def add_row(self, columns: dict[str, Any]) -> None:
         """With the mean of each term since the row before."""
-        self.rows.append({key: float(total) / self._counts[key] for key, total in self._sums.items()} | columns)
+        self.rows.append({key: total / self._counts[key] for key, total in self._sums.items()} | columns)
         self._sums.clear()
         self._counts.clear()
 
@@ -53,7 +51,7 @@ class History:
     def state_dict(self) -> dict[str, Any]:
         return {
             "rows": self.rows,
-            "sums": {key: float(v) for key, v in self._sums.items()},
+            "sums": dict(self._sums),
             "counts": dict(self._counts),
         }
 

@@ -9,13 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+from torch import Tensor
+
 from weedling.models.checkpoint import save_checkpoint
 from weedling.utils.console import command, progress, say, warn
+from weedling.utils.devices import upload
 from weedling.utils.errors import UserError
 from weedling.utils.metrics import Evaluation
+from weedling.utils.replay import Download, Replay
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.history import SCORES, History
-from weedling.utils.training.objective import Supervised
+from weedling.utils.training.loss import Lesson
+from weedling.utils.training.objective import Batch, Supervised
 from weedling.utils.training.optimiser import Stepper
 from weedling.utils.training.schedule import FINISHING_SECONDS, Clock, learning_rate
 from weedling.utils.training.validation import Validator
@@ -42,12 +49,17 @@ class Loop:
         self.objective, self.average, self.clock, self.pacing = objective, average, clock, pacing
         self.folder, self.script = folder, script
         self.student = setup.student
-        self.stepper = Stepper([self.student, objective.extra], setup.recipe.optimiser, setup.batch_size, setup.dtype)
+        self.stepper = Stepper(
+            [self.student, objective.extra], average, setup.recipe.optimiser, setup.batch_size, setup.dtype
+        )
         self.validator = Validator(setup.division.val, self.student, objective.criterion, setup.workers)
         self.history = History()
         self.refused = self._refused_in_a_row = 0
         self.evaluation: Evaluation | None = None  # Of best.pt, if this process validated it
         self._saved_at = time.monotonic()
+        self._learn = Replay(self._learn_once, objective.device)
+        self._term_names: list[str] = []
+        self._unsettled: tuple[int, list[str], Download] | None = None
 
     def run(self) -> None:
         clock, objective = self.clock, self.objective
@@ -56,7 +68,7 @@ class Loop:
             while clock.progress < 1:
                 before, phase = clock.progress, objective.phase(clock.step, clock.progress)
                 rate = learning_rate(self.stepper.settings, clock.step, before)
-                self._step(rate)
+                self.step(rate)
                 clock.tick()
                 bar.set_description(phase if clock.steps else f"{phase}, {clock.progress:.0%}", refresh=False)
                 bar.update()
@@ -74,23 +86,40 @@ class Loop:
                     )
                     raise SystemExit(128 + signals[0])
 
-    def _step(self, rate: float) -> None:
+    def step(self, rate: float) -> None:
+        """Queue one step. Its outcome is read after the next is queued, so that a GPU always has work."""
         step = self.clock.step
-        loss, terms = self.objective.loss(step, self.clock.progress)
-        if self.stepper.step(loss, rate):
-            self.average.update(step)
+        images, weights, lesson = self.objective.batch(step, self.clock.progress)
+        rates = upload(np.array([rate, self.average.rate(step)]), images.device)
+        outcome = Download(self._learn(rates, images, weights, *lesson))
+        self._settle()
+        self._unsettled = step, self._term_names, outcome
+
+    def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, *lesson: Tensor) -> Tensor:
+        loss, terms = self.objective.loss(Batch(images, weights, Lesson(*lesson)))
+        self._term_names = list(terms)
+        return torch.stack([self.stepper.step(loss, rates).float(), *terms.values()])
+
+    def _settle(self) -> None:
+        if self._unsettled is None:
+            return
+        (step, names, outcome), self._unsettled = self._unsettled, None
+        taken, *values = outcome.result().tolist()
+        terms = dict(zip(names, values, strict=True))
+        if taken:
             self.history.add_step(terms)
             self._refused_in_a_row = 0
             return
         self.refused += 1
         self._refused_in_a_row += 1
-        details = f"step {step} (" + ", ".join(f"{key} {float(term):.3g}" for key, term in terms.items()) + ")"
-        if self.refused == 1:
+        details = f"step {step} ({', '.join(f'{key} {term:.3g}' for key, term in terms.items())})"
+        if self.refused == 1 and not self.stepper.scaled:  # In FP16 that is how the loss scale finds its level.
             warn(f"The loss or its gradient was not finite at {details}. Such steps are skipped.")
         if self._refused_in_a_row >= MOST_REFUSED_STEPS:
             raise UserError(f"Training diverged at {details}. Lower the recipe's lr0, or try --precision fp32.")
 
     def _validate(self, phase: str, rate: float) -> None:
+        self._settle()
         started, step = time.monotonic(), self.clock.step
         evaluation, losses = self.validator(self.average.model)
         figures, (columns, note) = evaluation.figures, self.objective.report()
@@ -116,6 +145,7 @@ class Loop:
             save_checkpoint(self.folder / "weights" / f"epoch{done - 1}.pt", self.average.model)
 
     def save(self) -> None:
+        self._settle()
         state = {name: part.state_dict() for name, part in self._parts().items()} | {"refused": self.refused}
         save_checkpoint(self.folder / "weights" / "last.pt", self.average.model, state)
         self._saved_at = time.monotonic()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from weedling.models.head import BOX_FIELDS, cell_boxes
 from weedling.models.yolo import Model
 from weedling.utils.data.records import IGNORE
 from weedling.utils.data.targets import Targets
+from weedling.utils.devices import upload
 from weedling.utils.training.assign import Grid
 from weedling.utils.training.recipe import Gains
 
@@ -60,6 +62,15 @@ def _slant(size: Tensor) -> Tensor:
     return torch.atan(size[:, 0] / (size[:, 1] + EPSILON))
 
 
+class Lesson(NamedTuple):
+    """What a batch teaches, on the device. Of the M matches of a box with a slot, some may be padding."""
+
+    indexes: Tensor  # [2, M] the slot within the batch, and the class
+    table: Tensor  # [M, 8 + 2G] box, anchor, whether reliable, soft objectness, then weights in each group's means
+    image_shares: Tensor  # [B, G] each image's weight in each group's mean
+    counted: Tensor  # [B, slots] whether a slot's objectness counts, or [B, 1] when all do
+
+
 class DetectionLoss:
     """Each term is a mean within a level and a group, summed over levels and multiplied by its gain."""
 
@@ -70,58 +81,62 @@ class DetectionLoss:
         self.limit = gains.anchor_t
         levels = len(head.strides)
         scaled = (gains.box, gains.obj * (model.imgsz / 640) ** 2, gains.cls * self.classes / 80 * (self.classes > 1))
-        self.gains = self._tensor(np.array(scaled) * 3 / levels)
+        self.gains = upload(np.array(scaled) * 3 / levels, self.device)
         balance = np.array([4, 1, 0.4] if levels == 3 else 4 / 4.0 ** np.arange(levels))
-        self.slot_weights = self._tensor(np.repeat(balance / self.grid.sizes, self.grid.sizes))
+        self.slot_weights = upload(np.repeat(balance / self.grid.sizes, self.grid.sizes), self.device)
+        # A GPU replays a step only while its shapes stay the same, so there these never shrink.
+        self._capacity, self._has_ignored = 2048, False
 
-    def __call__(self, levels: Sequence[Tensor], groups: Sequence[Group]) -> Tensor:
-        """The head's logits to [groups, 3]: the box, objectness and class terms, for one image."""
-        logits = torch.cat([level.flatten(1, 3) for level in levels], 1)  # [B, slots, 5 + C]
+    def lesson(self, groups: Sequence[Group]) -> Lesson:
+        """The half of the work that needs no network output, done on the host."""
         counts = np.array([group.images for group in groups])
         targets = Targets.join([group.targets for group in groups])
         owner = np.repeat(np.arange(len(groups)), [len(group.targets) for group in groups])
         first_slot = (targets.image + (np.cumsum(counts) - counts)[owner]) * self.grid.slots
-
-        plants = np.flatnonzero(targets.classes != IGNORE)
+        plants, regions = (np.flatnonzero((targets.classes == IGNORE) == ignored) for ignored in (False, True))
         matches = self.grid.match(targets.boxes[plants], self.limit)
         box = plants[matches.box]
-        slots = first_slot[box] + matches.slot
+        indexes = np.stack([first_slot[box] + matches.slot, targets.classes[box]])
         reliable = np.concatenate([group.reliable for group in groups])[box]
         placed = np.concatenate([group.placed for group in groups])[box]
         shares = [_mean_weights(chosen, owner[box], matches.level, len(groups)) for chosen in (placed, reliable)]
         table = np.column_stack([matches.target, matches.anchor, reliable, targets.objectness[box], *shares])
-        target, anchors, is_reliable, soft, box_shares, class_shares = self._tensor(table).split(
-            [4, 2, 1, 1, len(groups), len(groups)], 1
-        )
-        index, classes = self._tensor(np.stack([slots, targets.classes[box]]))
+        self._has_ignored |= len(regions) > 0
+        counted = np.ones((counts.sum(), self.grid.slots if self._has_ignored else 1), bool)
+        if len(regions):
+            region, slot = self.grid.inside(targets.boxes[regions])
+            counted.flat[first_slot[regions[region]] + slot] = False
+            counted.flat[indexes[0]] = True
+        if self.device.type == "cuda":
+            indexes, table = self._padded(indexes, table)
+        parts = (indexes, table, np.repeat(np.diag(1 / counts), counts, 0), counted)
+        return Lesson(*(upload(part, self.device) for part in parts))
 
-        picked = logits.flatten(0, 1).index_select(0, index)
+    def __call__(self, levels: Sequence[Tensor], lesson: Lesson) -> Tensor:
+        """The head's logits to [groups, 3]: the box, objectness and class terms, for one image."""
+        logits = torch.cat([level.flatten(1, 3) for level in levels], 1)  # [B, slots, 5 + C]
+        (slots, classes), groups = lesson.indexes, lesson.image_shares.shape[1]
+        target, anchors, reliable, soft, box_shares, class_shares = lesson.table.split([4, 2, 1, 1, groups, groups], 1)
+        picked = logits.flatten(0, 1).index_select(0, slots)
         overlap = complete_iou(torch.cat(cell_boxes(picked[:, :4].sigmoid(), anchors), 1), target)
         one_hot = (classes[:, None] == torch.arange(self.classes, device=self.device)).float()
         class_errors = F.binary_cross_entropy_with_logits(picked[:, BOX_FIELDS:], one_hot, reduction="none").mean(1)
-
         # Where boxes share a slot the best wins, and a reliable one, raised by 2 meanwhile, beats any other.
-        bids = torch.where(is_reliable[:, 0] > 0, overlap.detach().clamp(min=0) + 2, soft[:, 0])
+        bids = torch.where(reliable[:, 0] > 0, overlap.detach().clamp(min=0) + 2, soft[:, 0])
         objectness = logits[..., 4]
-        won = logits.new_zeros(objectness.numel()).scatter_reduce_(0, index, bids, "amax").view_as(objectness)
+        won = logits.new_zeros(objectness.numel()).scatter_reduce_(0, slots, bids, "amax").view_as(objectness)
         object_errors = F.binary_cross_entropy_with_logits(objectness, won - 2 * (won >= 2), reduction="none")
-        if len(plants) < len(targets):
-            regions = np.flatnonzero(targets.classes == IGNORE)
-            region, slot = self.grid.inside(targets.boxes[regions])
-            ignored = self._tensor(np.setdiff1d(first_slot[regions[region]] + slot, slots))
-            object_errors = object_errors.flatten().index_fill(0, ignored, 0).view_as(objectness)
-        image_shares = self._tensor(np.repeat(np.diag(1 / counts), counts, 0))
-
-        terms = [
-            (1 - overlap) @ box_shares,
-            object_errors @ self.slot_weights @ image_shares,
-            class_errors @ class_shares,
-        ]
+        by_image = (object_errors * lesson.counted) @ self.slot_weights
+        terms = [(1 - overlap) @ box_shares, by_image @ lesson.image_shares, class_errors @ class_shares]
         return torch.stack(terms, 1) * self.gains
 
-    def _tensor(self, values: np.ndarray) -> Tensor:
-        values = values if values.dtype == np.int64 else values.astype(np.float32)
-        return torch.from_numpy(values).to(self.device, non_blocking=True)
+    def _padded(self, indexes: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With matches that teach nothing: unit boxes of no weight, spread over the slots."""
+        while self._capacity < len(table):
+            self._capacity *= 2
+        spare = np.arange(self._capacity - len(table))
+        filler = np.broadcast_to(np.arange(table.shape[1]) < 6, (len(spare), table.shape[1]))
+        return np.hstack([indexes, [spare % self.grid.slots, 0 * spare]]), np.vstack([table, filler])
 
 
 def _mean_weights(chosen: np.ndarray, group: np.ndarray, level: np.ndarray, groups: int) -> np.ndarray:

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,9 +13,9 @@ from weedling.utils.data.augment import Views
 from weedling.utils.data.division import Division
 from weedling.utils.data.store import PhotoStore
 from weedling.utils.data.streams import Stream
-from weedling.utils.devices import autocast
+from weedling.utils.devices import autocast, upload
 from weedling.utils.drawing import save_views
-from weedling.utils.training.loss import TERMS, DetectionLoss, Group
+from weedling.utils.training.loss import TERMS, DetectionLoss, Group, Lesson
 from weedling.utils.training.recipe import Recipe
 
 
@@ -31,6 +32,12 @@ class Setup:
     dtype: torch.dtype
     workers: int
     pictures: Path | None  # Where pictures of batches go
+
+
+class Batch(NamedTuple):
+    images: Tensor  # [B, 3, S, S]
+    weights: Tensor  # [groups] of each group's loss
+    lesson: Lesson
 
 
 class Supervised:
@@ -65,11 +72,15 @@ class Supervised:
         """The run is validated whenever this changes."""
         return "supervised"
 
-    def loss(self, step: int, progress: float) -> tuple[Tensor, dict[str, Tensor]]:
-        """The step's loss, summed over its labelled images, and the terms to log."""
+    def batch(self, step: int, progress: float) -> Batch:
+        """What the step learns from."""
         views = self.labelled.views(step, self.setup.recipe.augment)
-        _, (terms,) = self.forward([views], [Group.labelled(len(views.images), views.targets)], step)
-        return len(views.images) * terms.sum(), named("train/", terms)
+        return self.assemble([views], [Group.labelled(len(views.images), views.targets)], [1], step)
+
+    def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        """The loss, summed over the labelled images, and the terms to log. It runs under `Replay`, by its rules."""
+        _, terms = self.forward(batch)
+        return batch.weights @ terms.sum(1), named("train/", terms[0])
 
     def report(self) -> tuple[dict[str, float], str]:
         """Columns for results.csv since the last report, and a line to print."""
@@ -90,18 +101,24 @@ class Supervised:
         self.stores.append(PhotoStore(items, side, self.device, self.setup.workers))
         return Stream(self.stores[-1], count, self.setup.seed, name)
 
-    def forward(self, batches: list[Views], groups: list[Group], step: int) -> tuple[list[Tensor], Tensor]:
-        """One pass over all the batches, so that batch norm sees them together. The first ones are the `groups`.
-
-        Returns the neck's outputs and the loss terms [groups, 3].
-        """
+    def assemble(self, views: list[Views], groups: list[Group], weights: list[float], step: int) -> Batch:
+        """All views go through in one pass, so that batch norm sees them together. The first are the `groups`."""
         if step < 3:
-            self.picture(f"train_batch{step}.jpg", batches)
-        images = torch.cat([views.images for views in batches]) if len(batches) > 1 else batches[0].images
+            self.picture(f"train_batch{step}.jpg", views)
+        counts = [len(each.images) for each in views]
+        shape, dtype = (sum(counts), *views[0].images.shape[1:]), self.setup.dtype
+        images = torch.empty(shape, dtype=dtype, device=self.device, memory_format=torch.channels_last)
+        for place, each in zip(images.split(counts), views, strict=True):
+            place.copy_(each.images)
+        scaled = upload(self.labelled.count * np.array(weights, float), self.device)
+        return Batch(images, scaled, self.criterion.lesson(groups))
+
+    def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
+        """The neck's outputs, and the loss terms [groups, 3]."""
         with autocast(self.device, self.setup.dtype):
-            features = self.student.features(images.contiguous(memory_format=torch.channels_last))
-            levels = self.student.head([maps[: sum(group.images for group in groups)] for maps in features])
-        return features, self.criterion(levels, groups)
+            features = self.student.features(batch.images)
+            levels = self.student.head([maps[: len(batch.lesson.counted)] for maps in features])
+        return features, self.criterion(levels, batch.lesson)
 
     def picture(self, name: str, batches: list[Views]) -> None:
         if self.setup.pictures:

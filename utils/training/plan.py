@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ class Plan:
     recipe: Recipe
     dataset: Dataset
     division: Division
+    findings: Sequence[str] = ()  # Warnings about the data
 
     @property
     def names(self) -> tuple[str, ...]:

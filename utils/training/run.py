@@ -10,6 +10,7 @@ import torch
 from weedling.models.checkpoint import load_checkpoint, load_model, save_checkpoint
 from weedling.models.yolo import Model
 from weedling.utils.console import say, warn
+from weedling.utils.data.audit import plant_sizes
 from weedling.utils.devices import describe, select_device, training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, read_text, write_whole
@@ -20,7 +21,7 @@ from weedling.utils.training.objective import Setup, Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan
 from weedling.utils.training.schedule import Clock
-from weedling.utils.training.start import fit_anchors, freeze, plant_sizes, starting_model
+from weedling.utils.training.start import fit_anchors, freeze, starting_model
 
 FEW_STEPS = 300
 BASELINE_TIME = 0.45  # The share of --minutes that is left for --baseline
@@ -40,7 +41,7 @@ def train(options: TrainOptions, method: type[Supervised], script: str, started:
     else:
         folder, model = find_run(options), None
         plan = saved_plan(folder, options, method)
-    summary.introduce(plan)
+    plan = replace(plan, findings=summary.introduce(plan))
     with_baseline = getattr(plan.options, "baseline", False)
     seconds = plan.options.minutes and 60 * plan.options.minutes * (1 - BASELINE_TIME * with_baseline)
     result = _fit(plan, method, folder, script, Clock(plan.options.steps, seconds, started), model)

@@ -10,14 +10,9 @@ from torch import nn
 from weedling.models.checkpoint import load_model
 from weedling.models.transfer import transfer
 from weedling.models.yolo import Model, read_config
-from weedling.utils.boxes import sides
 from weedling.utils.console import say, warn
-from weedling.utils.data.records import IGNORE, Record
 from weedling.utils.errors import UserError
-from weedling.utils.images import image_geometry
 from weedling.utils.training.anchors import coverage, refit
-
-SAMPLE = 300  # Photos whose plants the anchors are checked on
 
 
 def starting_model(
@@ -40,18 +35,6 @@ def starting_model(
             )
         say(f"Starting from {weights}: {filled} of {total} tensors.")
     return model
-
-
-def plant_sizes(records: list[Record], imgsz: int) -> np.ndarray:
-    """Width and height [N, 2] at the base scale, of the plants in a sample of the records."""
-    sizes = [np.zeros((0, 2))]
-    for record in records[:: math.ceil(len(records) / SAMPLE)]:
-        try:
-            size = np.array(image_geometry(record.image)[0])
-        except UserError:
-            continue  # It is reported when training first wants its pixels.
-        sizes.append(sides(record.boxes[record.classes != IGNORE]) * size * imgsz / size.max())
-    return np.concatenate(sizes)
 
 
 def fit_anchors(model: Model, sizes: np.ndarray, limit: float) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from weedling.utils.console import command, say, some, warn
+from weedling.utils.data.audit import audit, missing_classes
 from weedling.utils.data.records import class_counts
 from weedling.utils.files import write_whole
 from weedling.utils.metrics import Evaluation
@@ -12,7 +13,8 @@ from weedling.utils.training.loop import Loop
 from weedling.utils.training.plan import Plan
 
 
-def introduce(plan: Plan) -> None:
+def introduce(plan: Plan) -> list[str]:
+    """Describe and check the data, and return the warnings."""
     division, dataset = plan.division, plan.dataset
     empty = sum(not len(record.classes) for record in division.labeled)
     without = sum(not dataset.annotations.has(photo) for photo in dataset.train)
@@ -24,13 +26,11 @@ def introduce(plan: Plan) -> None:
     )
     counts = class_counts(division.labeled, len(plan.names))
     say(f"  Labelled boxes: {some([f'{name} {count}' for name, count in zip(plan.names, counts, strict=True)], 12)}.")
-    if missed := missing_classes(plan):
-        warn(f"No labelled box of {', '.join(missed)}. The model can't learn a class without one: label some.")
-
-
-def missing_classes(plan: Plan) -> list[str]:
-    counts = class_counts(plan.division.labeled, len(plan.names))
-    return [name for name, count in zip(plan.names, counts, strict=True) if not count]
+    assert plan.options.imgsz
+    findings = audit(division, plan.names, plan.options.imgsz, max(plan.recipe.scales))
+    for finding in findings:
+        warn(finding)
+    return findings
 
 
 def draw(folder: Path, evaluation: Evaluation, history: History, plan: Plan) -> None:
@@ -46,7 +46,7 @@ def gather(loop: Loop, plan: Plan) -> dict[str, Any]:
     rows, model = loop.history.rows, loop.average.model
     best, last = scores(loop.history.best), scores(rows[-1])
     burn_in = [scores(row) for row in rows if row["phase"] == "burn-in"]
-    skipped = {
+    skipped = plan.division.skipped | {
         file: why for store in (*loop.objective.stores, loop.validator.store) for file, why in store.skipped.items()
     }
     if skipped:
@@ -64,7 +64,8 @@ def gather(loop: Loop, plan: Plan) -> dict[str, Any]:
         "unlabeled": len(plan.division.unlabeled),
         "val": len(plan.division.val),
         "skipped_photos": len(skipped),
-        "missing_classes": missing_classes(plan),
+        "missing_classes": missing_classes(plan.division, plan.names),
+        "data_warnings": list(plan.findings),
         "synthetic": plan.dataset.synthetic,
         "parameters": model.parameter_count(),
         "gflops": round(model.gflops(model.imgsz), 3),

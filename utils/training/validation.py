@@ -30,7 +30,8 @@ class Validator:
             loaded = self.store.letterboxes(indexes)
             photos = self.store.take(indexes, loaded)
             levels = network.head(network.features(photos.pixels.permute(0, 3, 1, 2) / 255))
-            losses.append(self.criterion(levels, [Group.labelled(len(indexes), photos.targets)])[0])
+            lesson = self.criterion.lesson([Group.labelled(len(indexes), photos.targets)])
+            losses.append(self.criterion(levels, lesson)[0])
             for index, item, rows in zip(indexes, loaded, network.head.decode(levels).cpu().numpy(), strict=True):
                 if item:
                     records.append(self.records[index])

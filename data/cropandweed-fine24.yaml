@@ -1,0 +1,2 @@
+# CropAndWeed, variant Fine24.
+extends: cropandweed.yaml

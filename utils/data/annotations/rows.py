@@ -1,0 +1,66 @@
+"""Formats with a row of numbers for each plant: YOLO text and CropAndWeed CSV."""
+
+import math
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from weedling.utils.data.annotations.shapes import FRACTIONS, Shape, Sheet, around
+from weedling.utils.errors import UserError
+from weedling.utils.files import read_text
+
+
+def read_yolo(file: Path) -> Sheet:
+    """Each row is a box, or a polygon (an oriented box is one of four points). Either may end with a confidence."""
+    shapes = []
+    for where, index, values in _rows(file):
+        if len(values) % 2:
+            if not 0 <= values.pop() <= 1:
+                raise UserError(f"{where}: the last of {len(values) + 2} columns is no confidence. Remove it.")
+        if len(values) < 4:
+            raise UserError(f"{where}: too few numbers. Write class, centre x, centre y, width and height.")
+        if max(values) > 1.5:
+            raise UserError(f"{where}: {max(values):g} is no fraction. Divide pixels by the photo's width and height.")
+        if len(values) == 4:
+            x, y, width, height = values
+            box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
+        else:
+            box = around(values)
+        shapes.append(Shape(index, box, where))
+    return Sheet(shapes, FRACTIONS, thin_ok=False)
+
+
+def read_cropandweed(file: Path) -> Sheet:
+    """Rows of left, top, right, bottom, label id and the stem's position, in pixels."""
+    shapes = []
+    for where, left, values in _rows(file):
+        if len(values) not in (4, 6):
+            raise UserError(f"{where}: write left, top, right, bottom, label id, stem x and stem y.")
+        shapes.append(Shape(f"{values[3]:g}", [left, *values[:3]], where))
+    return Sheet(shapes)
+
+
+def _rows(file: Path) -> Iterator[tuple[str, int, list[float]]]:
+    """Each row's place, its first number, which is whole, and the others."""
+    for number, line in enumerate(read_text(file).split("\n"), 1):
+        cells = re.findall(r"[^\s;\"'\ufeff]+", line.partition("#")[0])
+        if len(cells) < 5 or cells[0].endswith(","):  # Commas part the cells. Otherwise they are decimal commas.
+            cells = ",".join(cells).replace(",", " ").split()
+        if not cells:
+            continue
+        where = f"{file}, line {number}"
+        first, *values = (_number(cell, where) for cell in cells)
+        if not first.is_integer():
+            raise UserError(f"{where}: the row starts with {cells[0]}. Make that a whole number.")
+        yield where, int(first), values
+
+
+def _number(cell: str, where: str) -> float:
+    try:
+        value = float(cell.replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value):
+        remedy = "Save the file as UTF-8." if "\0" in cell else "Correct or remove the row."
+        raise UserError(f"{where}: {cell[:30]!r} is not a number. {remedy}")
+    return value

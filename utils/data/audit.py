@@ -1,0 +1,92 @@
+"""Checks of the data before training. Those that need pixels work on a sample, and say so."""
+
+import bisect
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from weedling.utils.boxes import sides
+from weedling.utils.data.division import Division
+from weedling.utils.data.duplicates import near_duplicates
+from weedling.utils.data.records import IGNORE, Record, class_counts
+from weedling.utils.errors import UserError
+from weedling.utils.images import image_geometry
+
+SIZE_SAMPLE = 300
+VAL_SAMPLE = 60
+TRAIN_SAMPLE = 1000
+SAMPLE_BYTES = 400e6
+SMALL = 8  # Pixels: the finest stride
+
+
+def audit(division: Division, names: Sequence[str], imgsz: int, scale: int) -> list[str]:
+    """A message for each thing that would make the run's scores or its model mislead."""
+    findings = [_unlabelled_classes(division, names), _small_plants(division, imgsz, scale), _leaks(division)]
+    return [finding for finding in findings if finding]
+
+
+def missing_classes(division: Division, names: Sequence[str]) -> list[str]:
+    return [name for name, count in zip(names, class_counts(division.labeled, len(names)), strict=True) if not count]
+
+
+def plant_sizes(records: list[Record], imgsz: int) -> np.ndarray:
+    """Width and height [N, 2] of the plants in a sample of the records, with a photo's long side at `imgsz`."""
+    sizes = [np.zeros((0, 2))]
+    for record in _spread(records, SIZE_SAMPLE):
+        try:
+            size = np.array(image_geometry(record.image)[0])
+        except UserError:
+            continue  # It is reported when training wants its pixels.
+        sizes.append(sides(record.boxes[record.classes != IGNORE]) * size * imgsz / size.max())
+    return np.concatenate(sizes)
+
+
+def _unlabelled_classes(division: Division, names: Sequence[str]) -> str | None:
+    missed = missing_classes(division, names)
+    return (
+        f"No labelled box of {', '.join(missed)}. A class can't be learnt without one: label some." if missed else None
+    )
+
+
+def _small_plants(division: Division, imgsz: int, scale: int) -> str | None:
+    sizes = np.sqrt(plant_sizes(division.labeled, imgsz * scale).prod(1))
+    if not len(sizes) or (share := (sizes < SMALL).mean()) <= 0.1:
+        return None
+    enough = 32 * int(np.ceil(imgsz * SMALL / np.quantile(sizes, 0.1) / 32))
+    sample = f" (in a sample of {SIZE_SAMPLE} photos)" * (len(division.labeled) > SIZE_SAMPLE)
+    return (
+        f"{share:.0%} of the labelled plants{sample} are under {SMALL} pixels across at --imgsz {imgsz}, "
+        f"too small to find well. Try --imgsz {enough}, or cut the photos into tiles."
+    )
+
+
+def _leaks(division: Division) -> str | None:
+    val = _spread([record.image for record in division.val], VAL_SAMPLE)
+    labelled = [record.image for record in division.labeled]
+    training = sorted([*labelled, *division.unlabeled], key=lambda photo: photo.name)
+    room = int(
+        np.clip(SAMPLE_BYTES / np.mean([_size(photo) for photo in _spread(training, 20)]), 2 * len(val), TRAIN_SAMPLE)
+    )
+    # Frames of one video have neighbouring names, so those go first.
+    places = [bisect.bisect(training, photo.name, key=lambda photo: photo.name) for photo in val]
+    beside = [photo for place in places for photo in training[max(place - 1, 0) : place + 1]]
+    sample = list(dict.fromkeys([*beside, *_spread(labelled, room // 2), *_spread(training, room)]))[:room]
+    if not (twins := near_duplicates(val, sample)):
+        return None
+    sampled = len(val) < len(division.val) or len(sample) < len(training)
+    among = f" (a sample, against {len(sample)} of {len(training)} training photos)" * sampled
+    photo, twin = next(iter(twins.items()))
+    return (
+        f"{len(twins)} of {len(val)} validation photos{among} have a near-duplicate in training, such as {photo} and "
+        f"{twin}. Scores will be too high. Split by field, date or video instead."
+    )
+
+
+def _size(photo: Path) -> int:
+    return max(1, os.path.getsize(photo)) if photo.exists() else 1
+
+
+def _spread(items: list, most: int) -> list:
+    return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]

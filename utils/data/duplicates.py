@@ -1,0 +1,85 @@
+"""Finding photos of the same ground: flipped, turned or shifted copies, and neighbouring video frames.
+
+Corner features vote for likely pairs through parts of their descriptors. A pair counts when enough of its features
+agree on one rotation, zoom and shift.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from weedling.utils.errors import UserError
+from weedling.utils.images import read_image
+from weedling.utils.inference.letterbox import letterbox
+from weedling.utils.parallel import ahead
+
+SIDE = 192
+FEATURES = 200
+CANDIDATES = 4
+AGREEING = 12
+
+
+@dataclass(frozen=True)
+class Features:
+    points: np.ndarray  # [N, 2]
+    descriptors: np.ndarray  # [N, 32] uint8
+
+    def keys(self) -> np.ndarray:
+        """Ten runs of 24 bits from each descriptor, each marked with its place."""
+        runs = self.descriptors[:, :30].reshape(-1, 10, 3).astype(np.int32) @ np.int32([1 << 16, 1 << 8, 1])
+        return np.unique(runs + (np.arange(10, dtype=np.int32) << 24))
+
+
+def near_duplicates(photos: Sequence[Path], others: Sequence[Path]) -> dict[Path, Path]:
+    """Each of `photos` that shows the same ground as one of `others`, with that one."""
+    known = [sides[0] for sides in ahead(lambda photo: _features(photo, mirrors=(False,)), others)]
+    keys = [features.keys() for features in known]
+    owners, table = np.repeat(np.arange(len(keys)), [len(each) for each in keys]), np.concatenate(keys)
+    order = np.argsort(table)
+    owners, table = owners[order], table[order]
+
+    def twin(photo: Path) -> Path | None:
+        for features in _features(photo, mirrors=(False, True)):
+            starts, ends = (np.searchsorted(table, features.keys(), side) for side in ("left", "right"))
+            counts = ends - starts
+            hits = np.repeat(ends - np.cumsum(counts), counts) + np.arange(counts.sum())
+            votes = np.bincount(owners[hits], np.repeat(1 / np.maximum(counts, 1), counts), len(others))
+            for index in np.argsort(-votes)[:CANDIDATES]:
+                if _same_ground(features, known[index]):
+                    return others[index]
+        return None
+
+    return {photo: other for photo, other in zip(photos, ahead(twin, photos), strict=True) if other}
+
+
+def _features(photo: Path, mirrors: Sequence[bool]) -> list[Features]:
+    try:
+        fitted = letterbox(read_image(photo, (SIDE, SIDE)), (SIDE, SIDE))
+        left, top, right, bottom = fitted.window
+        grey = cv2.cvtColor(fitted.pixels[top:bottom, left:right], cv2.COLOR_RGB2GRAY)
+    except UserError:
+        grey = np.zeros((SIDE, SIDE), np.uint8)  # It is reported when training wants its pixels.
+    results = []
+    for mirror in mirrors:
+        finder = cv2.ORB.create(FEATURES, nlevels=2, edgeThreshold=16, fastThreshold=10, scoreType=cv2.ORB_FAST_SCORE)
+        corners, descriptors = (
+            finder.detectAndCompute(cv2.flip(grey, 1) if mirror else grey, None) if min(grey.shape) > 32 else ((), None)
+        )
+        points = np.array([corner.pt for corner in corners], np.float32).reshape(-1, 2)
+        results.append(Features(points, descriptors if corners else np.zeros((0, 32), np.uint8)))
+    return results
+
+
+def _same_ground(first: Features, second: Features) -> bool:
+    if min(len(first.points), len(second.points)) < AGREEING:
+        return False
+    matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.descriptors, second.descriptors)
+    pairs = np.array([(match.queryIdx, match.trainIdx) for match in matches if match.distance < 56])
+    if len(pairs) < AGREEING:
+        return False
+    points = first.points[pairs[:, 0]], second.points[pairs[:, 1]]
+    motion, agree = cv2.estimateAffinePartial2D(*points, ransacReprojThreshold=3, maxIters=300)
+    return motion is not None and agree.sum() >= AGREEING and 0.5 < np.hypot(*motion[:, 0]) < 2

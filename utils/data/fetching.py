@@ -1,0 +1,105 @@
+"""Downloading and unpacking a published dataset."""
+
+import shutil
+import tarfile
+import zipfile
+from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote, urlsplit
+
+from weedling.utils.console import say
+from weedling.utils.data.spec import Archive, Spec
+from weedling.utils.download import download, matches
+from weedling.utils.errors import UserError
+
+MAX_MEMBERS = 2_000_000
+PACKED = (".zip", ".7z", ".tar", ".gz", ".tgz", ".bz2", ".xz")
+
+
+def missing_data(spec: Spec, root: Path) -> UserError:
+    assert spec.origin
+    expected = next(entry for part in ("train", "labeled", "val") for entry in spec.parts[part]).partition("#")[0]
+    automatic = ", or add --download" if spec.origin.archives and not _occupied(root) else ""
+    return UserError(
+        f"The data of {spec.file.name} is not in {root}. Get it from {spec.origin.page} (size: {spec.origin.size}; "
+        f"licence: {spec.origin.licence}) and unpack it so that {root / expected} exists{automatic}."
+    )
+
+
+def fetch(spec: Spec, root: Path) -> None:
+    """Fill `root`, which appears only once it is whole. Archives are kept beside it, and one found there is used."""
+    assert spec.origin
+    if _occupied(root) or not spec.origin.archives:
+        return
+    say(f"Fetching {spec.file.stem} ({spec.origin.size}). Its licence: {spec.origin.licence}.")
+    files = [root.parent / _file_name(archive) for archive in spec.origin.archives]
+    for archive, file in zip(spec.origin.archives, files, strict=True):
+        if not file.exists():
+            download(archive.url, file, archive.checksum)
+        elif archive.checksum and not matches(file, archive.checksum):
+            raise UserError(f"{file} doesn't match its checksum, {archive.checksum}. Remove it and run again.")
+    if files[0].suffix == ".rar":
+        raise UserError(f"The RAR files are downloaded. Unpack them with: unrar x {files[0]} {root}/")
+    staging = root.with_name(f".{root.name}.unpacking")
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    try:
+        for file in files:
+            say(f"Unpacking {file}")
+            unpack(file, staging)
+        top = list(staging.iterdir())
+        if root.exists():
+            root.rmdir()
+        (top[0] if [entry.name for entry in top] == [root.name] else staging).rename(root)
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+    say(f"The data is in {root}. The downloaded files beside it may be deleted.")
+
+
+def unpack(file: Path, folder: Path) -> None:
+    """Every member is checked before any is written."""
+    import py7zr
+
+    try:
+        if file.suffix not in PACKED:
+            shutil.copy(file, folder)
+        elif file.suffix == ".zip":
+            with zipfile.ZipFile(file) as zipped:
+                _check(file, folder, [(m.filename, m.file_size, True) for m in zipped.infolist()])
+                zipped.extractall(folder)
+        elif file.suffix == ".7z":
+            with py7zr.SevenZipFile(file) as seven:
+                _check(
+                    file,
+                    folder,
+                    [(m.filename, m.uncompressed, not (m.is_symlink or m.is_junction)) for m in seven.files],
+                )
+                seven.extractall(folder)
+        else:
+            with tarfile.open(file) as tar:
+                _check(file, folder, [(m.name, m.size, m.isfile() or m.isdir()) for m in tar])
+                tar.extractall(folder, filter="data")
+    except (zipfile.BadZipFile, tarfile.TarError, py7zr.exceptions.ArchiveError, EOFError) as error:
+        raise UserError(f"{file} is damaged or not an archive ({error}). Remove it and run again.") from None
+
+
+def _check(file: Path, folder: Path, members: list[tuple[str, int, bool]]) -> None:
+    """Members are (name, bytes, whether it is a plain file or folder)."""
+    for name, _, plain in members:
+        path = PureWindowsPath(name)  # Which reads both kinds of slash
+        if not plain or path.anchor or ".." in path.parts:
+            raise UserError(f"{file} is refused: its member {name!r} is a link, or leads out of the dataset's folder.")
+    if len(members) > MAX_MEMBERS:
+        raise UserError(f"{file} is refused: it holds more than {MAX_MEMBERS:,} files.")
+    needed, free = sum(size or 0 for _, size, _ in members), shutil.disk_usage(folder).free
+    if needed > free:
+        raise UserError(f"{file} unpacks to {needed / 1e9:.1f} GB, and {folder.parent} has {free / 1e9:.1f} GB free.")
+
+
+def _file_name(archive: Archive) -> str:
+    """The last part of the URL that has a suffix."""
+    parts = PureWindowsPath(unquote(urlsplit(archive.url).path)).parts
+    return next((part for part in reversed(parts) if Path(part).suffix), "download.zip")
+
+
+def _occupied(root: Path) -> bool:
+    return root.exists() and any(root.iterdir())

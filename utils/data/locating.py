@@ -1,0 +1,68 @@
+"""Where a dataset YAML's entries are on this disk."""
+
+import glob
+import os
+from pathlib import Path
+
+from weedling.utils.console import say
+from weedling.utils.data.listing import local_path
+from weedling.utils.data.spec import SHIPPED, Spec
+from weedling.utils.errors import UserError
+
+
+def find_root(spec: Spec, download: bool) -> Path:
+    """The folder that entries are relative to. A published dataset that is missing is fetched, if `download` says so."""
+    shipped = spec.file.resolve().parent == SHIPPED
+    if shipped:
+        bases = [Path(os.environ.get("WEEDLING_DATASETS") or "datasets"), Path("../datasets"), Path()]
+    else:  # YOLOv5 reads `path` against the folder that it runs in.
+        bases = [spec.file.parent, Path()] if spec.path else [spec.file.parent]
+    roots = [local_path(spec.path, base, spec.file) for base in bases]
+    if found := _holding_data(spec, roots):
+        return found
+    if not shipped and not spec.origin and not roots[0].exists() and _holding_data(spec, [spec.file.parent]):
+        say(f"{spec.file}: there is no {roots[0]}, so the data beside the YAML is used.")
+        return Path(os.path.abspath(spec.file.parent))
+    if not spec.origin:
+        return roots[0]
+    from weedling.utils.data.fetching import fetch, missing_data
+
+    if download:
+        fetch(spec, roots[0])
+    if found := _holding_data(spec, roots):
+        return found
+    raise missing_data(spec, roots[0])
+
+
+def expand(entry: str, root: Path, spec: Spec) -> list[Path]:
+    """The files and folders that an entry names. `*` and `**` are wildcards, and `a | b` is a, or failing that b."""
+    for choice in map(str.strip, entry.split(" | ")):
+        path = local_path(choice, root, spec.file)
+        # Roboflow writes ../train/images for a folder that is beside the YAML.
+        beside = local_path(choice.replace("\\", "/").removeprefix("../"), root, spec.file)
+        for candidate in (beside, path) if spec.from_roboflow else (path, beside):
+            if candidate.exists():
+                return [candidate]
+        if "*" in choice and (matches := glob.glob(glob.escape(str(path)).replace("[*]", "*"), recursive=True)):
+            return [Path(match) for match in sorted(matches)]
+    return []
+
+
+def not_found(entry: str, part: str, root: Path, spec: Spec) -> UserError:
+    return UserError(f"{spec.file}: `{part}` names {entry}, but there is no {local_path(entry, root, spec.file)}.")
+
+
+def names_dataset(entry: str) -> bool:
+    return entry.lower().endswith((".yaml", ".yml"))
+
+
+def _holding_data(spec: Spec, roots: list[Path]) -> Path | None:
+    """An archive is often unpacked into a folder of its own, so a published dataset may lie one folder deeper."""
+    entries = [entry.partition("#")[0] or entry for part in ("train", "labeled", "val") for entry in spec.parts[part]]
+    entries = [entry for entry in entries if not names_dataset(entry)]
+    for root in roots:
+        inner = sorted(root.glob("*/")) if spec.origin and spec.path else []
+        for folder in (root, *inner):
+            if not entries or any(expand(entry, folder, spec) for entry in entries):
+                return folder
+    return None

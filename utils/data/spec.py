@@ -1,0 +1,174 @@
+"""What a dataset YAML says, checked. docs/datasets.md describes each key."""
+
+import difflib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from weedling.utils.errors import UserError
+from weedling.utils.files import PACKAGE
+from weedling.utils.yamls import find_yaml, read_layered
+
+SHIPPED = PACKAGE / "data"
+PARTS = ("train", "labeled", "unlabeled", "val", "test")
+SPELLINGS = {"labelled": "labeled", "unlabelled": "unlabeled", "valid": "val", "validation": "val"}
+CHOICES = {
+    "format": ("auto", "yolo", "coco", "voc", "cvat", "via", "labelme", "label-studio", "cropandweed", "mask"),
+    "missing": ("unlabeled", "background"),
+    "empty": (None, "background", "unlabeled"),
+}
+KEYS = (*PARTS, *CHOICES, "path", "names", "nc", "labels", "attribute", "min_area", "aliases", "ignore", "drop")
+KEYS += ("split", "source", "download", "folds", "synthetic")
+
+
+@dataclass(frozen=True)
+class Archive:
+    url: str
+    checksum: str | None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a published dataset comes from."""
+
+    page: str
+    size: str
+    licence: str
+    archives: tuple[Archive, ...]
+
+
+@dataclass(frozen=True)
+class Spec:
+    file: Path
+    path: str
+    parts: dict[str, list[str]]
+    names: list[str]
+    labels: list[str]
+    format: str
+    missing: str  # What a photo without labels is
+    empty: str | None  # What a photo with empty labels is
+    attribute: str | None
+    min_area: float
+    aliases: dict[str, list[str]]
+    ignore: list[str]
+    drop: list[str]
+    val_share: float
+    group: str
+    split_seed: str
+    origin: Origin | None
+    folds: str | None
+    synthetic: bool
+    from_roboflow: bool
+
+
+def read_spec(name: str, *folders: Path) -> Spec:
+    file = find_yaml(name, *folders, SHIPPED).absolute()
+    given = read_layered(file, SHIPPED, as_text=True)
+    values = {
+        SPELLINGS.get(key.lower(), key.lower()): v for key, v in given.items() if v not in ("", "null", "~", "None")
+    }
+    for key in values.keys() - KEYS:
+        if meant := difflib.get_close_matches(key, KEYS, 1, 0.8):
+            raise UserError(f"{file}: `{key}` is not a key. Is it `{meant[0]}`?")
+    for key, choices in CHOICES.items():
+        if values.setdefault(key, choices[0]) not in choices:
+            raise UserError(f"{file}: `{key}` is {values[key]!r}. Make it one of {', '.join(filter(None, choices))}.")
+    fields = _Fields(file, values)
+    split, aliases = fields.section("split"), fields.section("aliases")
+    if unknown := split.values.keys() - {"val", "group", "seed"}:
+        raise UserError(f"{file}: `split` takes val, group and seed, not {unknown.pop()}.")
+    spec = Spec(
+        file=file,
+        path=fields.text("path") or "",
+        parts={part: fields.texts(part) for part in PARTS},
+        names=_names(fields),
+        labels=fields.texts("labels"),
+        format=values["format"],
+        missing=values["missing"],
+        empty=values["empty"],
+        attribute=fields.text("attribute"),
+        min_area=fields.number("min_area", 16),
+        aliases={name: aliases.texts(name) for name in aliases.values},
+        ignore=fields.texts("ignore"),
+        drop=fields.texts("drop") or ["0"] * (values["format"] == "mask"),
+        val_share=split.number("val", 0.2),
+        group=split.text("group") or "auto",
+        split_seed=split.text("seed") or "0",
+        origin=_origin(fields),
+        folds=fields.text("folds"),
+        synthetic=(fields.text("synthetic") or "").lower() == "true",
+        from_roboflow="roboflow" in values,
+    )
+    if not 0 < spec.val_share < 1:
+        raise UserError(f"{file}: `split: val` is a share between 0 and 1, such as 0.2.")
+    return spec
+
+
+@dataclass(frozen=True)
+class _Fields:
+    file: Path
+    values: dict[str, Any]
+
+    def section(self, key: str) -> "_Fields":
+        if not isinstance(value := self.values.get(key) or {}, dict):
+            raise UserError(f"{self.file}: `{key}` should hold `key: value` lines.")
+        return _Fields(self.file, value)
+
+    def text(self, key: str) -> str | None:
+        if not isinstance(value := self.values.get(key), str | None):
+            raise UserError(f"{self.file}: `{key}` should be one value.")
+        return value
+
+    def texts(self, key: str) -> list[str]:
+        value = self.values.get(key, [])
+        items = value if isinstance(value, list) else [value]
+        if not all(isinstance(item, str) and item.strip() for item in items):
+            raise UserError(f"{self.file}: `{key}` should be text or a list of it. Quote what holds a colon or a #.")
+        return [item.strip() for item in items]
+
+    def number(self, key: str, default: float) -> float:
+        try:
+            return float(self.text(key) or default)
+        except ValueError:
+            raise UserError(f"{self.file}: `{key}` should be a number.") from None
+
+
+def _names(fields: _Fields) -> list[str]:
+    names = fields.values.get("names", [])
+    if isinstance(names, dict):
+        by_index = {key.removesuffix(".0"): name for key, name in names.items()}
+        if set(by_index) != set(map(str, range(len(names)))):
+            raise UserError(f"{fields.file}: the keys of `names` must be 0 to {len(names) - 1}.")
+        names = [by_index[str(index)] for index in range(len(names))]
+    if isinstance(names, str) and "," in names:
+        raise UserError(f"{fields.file}: put `names` in square brackets: [{names}].")
+    names = _Fields(fields.file, {"names": names}).texts("names")
+    count = fields.number("nc", len(names))
+    if not names and 0 < count <= 10_000:
+        return [f"class{index}" for index in range(int(count))]
+    if count != len(names):
+        raise UserError(f"{fields.file}: `nc` is {count:g}, but `names` has {len(names)}. Correct one, or remove `nc`.")
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
+        raise UserError(f"{fields.file}: `names` has {twice!r} twice. Give each class its own name.")
+    return names
+
+
+def _origin(fields: _Fields) -> Origin | None:
+    """YOLOv5's `download` key may hold a URL, which is used, or a script, which is never run."""
+    source, link = fields.section("source"), fields.values.get("download")
+    files = source.values.get("files") or ([link] if re.fullmatch(r"https?://\S+", str(link)) else [])
+    archives = []
+    for entry in files if isinstance(files, list) else [files]:
+        one = _Fields(fields.file, entry if isinstance(entry, dict) else {"url": entry})
+        url, checksum = one.text("url") or "", one.text("checksum")
+        if not re.match("https?://", url) or not re.fullmatch(r"((md5|sha1|sha256):[0-9a-fA-F]+)?", checksum or ""):
+            raise UserError(
+                f"{fields.file}: a source file needs an http(s) `url`, and a `checksum` is like sha256:<hex>."
+            )
+        archives.append(Archive(url, checksum))
+    if not archives and not source.values:
+        return None
+    page, size, licence = (source.text(key) or "unknown" for key in ("page", "size", "licence"))
+    return Origin(archives[0].url if archives and page == "unknown" else page, size, licence, tuple(archives))
