@@ -15,17 +15,20 @@ BOX_FIELDS = 5
 
 def cell_boxes(activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
     """Sigmoid outputs [..., 4+] as a centre, relative to the cell's corner, and a size, both in cells."""
-    return activated[..., :2] * 2 - 0.5, (activated[..., 2:4] * 2) ** 2 * anchors
+    spread = activated[..., 2:4] * 2
+    return activated[..., :2] * 2 - 0.5, spread * spread * anchors
 
 
 class Detect(nn.Module):
     anchors: Tensor  # [levels, anchors, 2], in cells
+    table: Tensor | None
 
     def __init__(self, widths: Sequence[int], classes: int, anchors: Tensor, strides: Sequence[int]) -> None:
         super().__init__()
         self.strides = tuple(strides)  # In pixels of the network's input.
         self.fields = BOX_FIELDS + classes
         self.register_buffer("anchors", anchors)
+        self.register_buffer("table", None, persistent=False)
         self.m = nn.ModuleList(nn.Conv2d(width, anchors.shape[1] * self.fields, 1) for width in widths)
 
     def set_priors(self, scale: int) -> None:
@@ -35,22 +38,32 @@ class Detect(nn.Module):
             fields[:, 4] += math.log(8 / (640 * scale / stride) ** 2)
             fields[:, BOX_FIELDS:] += math.log(0.6 / (self.fields - BOX_FIELDS - 0.99999))
 
-    def forward(self, features: Sequence[Tensor]) -> list[Tensor]:
-        """Neck outputs [B, width, H, W] to float32 logits [B, anchors, H, W, fields], a tensor a level."""
+    def forward(self, features: Sequence[Tensor]) -> Tensor:
+        """Neck outputs [B, width, H, W] to float32 logits [B, slots, fields]."""
         levels = []
         for conv, maps in zip(self.m, features, strict=True):
-            height, width = maps.shape[2:]
-            logits = conv(maps).float().reshape(-1, self.anchors.shape[1], self.fields, height, width)
-            levels.append(logits.permute(0, 1, 3, 4, 2))
-        return levels
+            logits = conv(maps).float().reshape(maps.shape[0], self.anchors.shape[1], self.fields, -1)
+            levels.append(logits.transpose(2, 3).reshape(maps.shape[0], -1, self.fields))
+        return torch.cat(levels, 1)
 
-    def decode(self, levels: Sequence[Tensor]) -> Tensor:
-        """Logits to [B, slots, fields]: centre and size in input pixels, then probabilities."""
-        decoded = []
-        for logits, anchors, stride in zip(levels, self.anchors.split(1), self.strides, strict=True):
-            activated = logits.sigmoid()
-            rows, columns = (torch.arange(count, device=logits.device).float() for count in logits.shape[2:4])
-            cells = torch.stack(torch.meshgrid(rows, columns, indexing="ij")[::-1], -1)
-            centre, size = cell_boxes(activated, anchors.view(1, -1, 1, 1, 2))
-            decoded.append(torch.cat([(centre + cells) * stride, size * stride, activated[..., 4:]], -1).flatten(1, 3))
-        return torch.cat(decoded, 1)
+    def decode(self, logits: Tensor, features: Sequence[Tensor]) -> Tensor:
+        """The logits of these features as centre and size in input pixels, then probabilities."""
+        table = self.slot_table([maps.shape[2:] for maps in features]) if self.table is None else self.table
+        cells, anchors, strides = table[..., :2], table[..., 2:4], table[..., 4:]
+        activated = logits.sigmoid()
+        centre, size = cell_boxes(activated, anchors)
+        return torch.cat([(centre + cells) * strides, size * strides, activated[..., 4:]], 2)
+
+    def slot_table(self, shapes: Sequence[Sequence[int]]) -> Tensor:
+        """Each slot's cell, anchor and stride [1, slots, 6], for levels of these heights and widths."""
+        tables = []
+        for shape, anchors, stride in zip(shapes, self.anchors.split(1), self.strides, strict=True):
+            rows, columns = (torch.arange(count, device=anchors.device).float() for count in shape)
+            cells = torch.stack(torch.meshgrid(rows, columns, indexing="ij")[::-1], -1).reshape(1, -1, 2)
+            cells, sizes = cells + 0 * anchors.view(-1, 1, 2), anchors.view(-1, 1, 2) + 0 * cells
+            tables.append(torch.cat([cells, sizes, torch.full_like(cells, stride)], 2).reshape(1, -1, 6))
+        return torch.cat(tables, 1)
+
+    def fix_shape(self, height: int, width: int) -> None:
+        """Take inputs of this size only, so that an exported graph holds the slots' table as a constant."""
+        self.table = self.slot_table([(height // stride, width // stride) for stride in self.strides])

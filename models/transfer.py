@@ -37,7 +37,7 @@ def _with_classes(value: Tensor, fresh: Tensor, old: tuple[str, ...], new: tuple
         return value
     after[:, :BOX_FIELDS] = before[:, :BOX_FIELDS]
     for index, name in enumerate(new):
-        if name in old and (len(old) > 1 or len(new) == 1):  # A lone class's output is never trained.
+        if name in old and (len(old) > 1) == (len(new) > 1):  # A lone class's output is never trained.
             after[:, BOX_FIELDS + index] = before[:, BOX_FIELDS + old.index(name)]
     return after.flatten(0, 1)
 

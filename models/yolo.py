@@ -43,7 +43,7 @@ class Model(nn.Module):
     `imgsz` is the side of the base scale that the model was trained at, so its input is `imgsz * scale` pixels.
     """
 
-    def __init__(self, config: dict[str, Any], names: Sequence[str], scales: Sequence[int] = (1,), imgsz: int = 640):  # noqa: ANN204
+    def __init__(self, config: dict[str, Any], names: Sequence[str], scales: Sequence[int] = (1,), imgsz: int = 640):
         super().__init__()
         self.names = tuple(names)
         self.scales = multiscale.check_scales(scales)
@@ -73,7 +73,8 @@ class Model(nn.Module):
         return max(self.head.strides)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.head.decode(self.head(self.features(images)))
+        features = self.features(images)
+        return self.head.decode(self.head(features), features)
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The neck's outputs, finest first."""

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from weedling.utils.errors import UserError
@@ -45,9 +45,7 @@ def user_cache() -> Path:
 def new_run_folder(project: str, name: str, exist_ok: bool, protected: Iterable[Path] = ()) -> Path:
     """Make project/name, or name2, name3 and so on when it is taken. It may not lie inside a `protected` folder."""
     first = Path(project).expanduser() / name
-    for folder in protected:
-        if first.resolve().is_relative_to(folder.resolve()):
-            raise UserError(f"{first} is inside {folder}, which holds your data. Give a --project outside it.")
+    refuse_inside(first, protected, "--project")
     first.parent.mkdir(parents=True, exist_ok=True)
     for count in itertools.count(1):
         folder = Path(f"{first}{count}") if count > 1 else first
@@ -57,3 +55,17 @@ def new_run_folder(project: str, name: str, exist_ok: bool, protected: Iterable[
         except FileExistsError:
             continue
     return folder
+
+
+def refuse_inside(folder: Path, protected: Iterable[Path], flag: str) -> None:
+    real = folder.resolve()
+    for data in protected:
+        if real.is_relative_to(data.resolve()):
+            raise UserError(f"{folder} is inside {data}, which holds your data. Give a {flag} outside it.")
+
+
+def write_skipped(folder: Path, skipped: Mapping[Path, str]) -> None:
+    """skipped.txt lists the photos that could not be read, with the reasons, when there are any."""
+    (folder / "skipped.txt").unlink(missing_ok=True)
+    if skipped:
+        write_whole(folder / "skipped.txt", "".join(f"{file}\t{why}\n" for file, why in sorted(skipped.items())))

@@ -38,3 +38,8 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     iterator = iter(items)
     while batch := list(itertools.islice(iterator, size)):
         yield batch
+
+
+def spread(items: list[Item], most: int) -> list[Item]:
+    """At most `most` of the items, evenly spaced."""
+    return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]

@@ -13,6 +13,7 @@ from weedling.utils.data.duplicates import near_duplicates
 from weedling.utils.data.records import IGNORE, Record, class_counts
 from weedling.utils.errors import UserError
 from weedling.utils.images import image_geometry
+from weedling.utils.parallel import spread
 
 SIZE_SAMPLE = 300
 VAL_SAMPLE = 60
@@ -34,7 +35,7 @@ def missing_classes(division: Division, names: Sequence[str]) -> list[str]:
 def plant_sizes(records: list[Record], imgsz: int) -> np.ndarray:
     """Width and height [N, 2] of the plants in a sample of the records, with a photo's long side at `imgsz`."""
     sizes = [np.zeros((0, 2))]
-    for record in _spread(records, SIZE_SAMPLE):
+    for record in spread(records, SIZE_SAMPLE):
         try:
             size = np.array(image_geometry(record.image)[0])
         except UserError:
@@ -63,16 +64,16 @@ def _small_plants(division: Division, imgsz: int, scale: int) -> str | None:
 
 
 def _leaks(division: Division) -> str | None:
-    val = _spread([record.image for record in division.val], VAL_SAMPLE)
+    val = spread([record.image for record in division.val], VAL_SAMPLE)
     labelled = [record.image for record in division.labeled]
     training = sorted([*labelled, *division.unlabeled], key=lambda photo: photo.name)
     room = int(
-        np.clip(SAMPLE_BYTES / np.mean([_size(photo) for photo in _spread(training, 20)]), 2 * len(val), TRAIN_SAMPLE)
+        np.clip(SAMPLE_BYTES / np.mean([_size(photo) for photo in spread(training, 20)]), 2 * len(val), TRAIN_SAMPLE)
     )
     # Frames of one video have neighbouring names, so those go first.
     places = [bisect.bisect(training, photo.name, key=lambda photo: photo.name) for photo in val]
     beside = [photo for place in places for photo in training[max(place - 1, 0) : place + 1]]
-    sample = list(dict.fromkeys([*beside, *_spread(labelled, room // 2), *_spread(training, room)]))[:room]
+    sample = list(dict.fromkeys([*beside, *spread(labelled, room // 2), *spread(training, room)]))[:room]
     if not (twins := near_duplicates(val, sample)):
         return None
     sampled = len(val) < len(division.val) or len(sample) < len(training)
@@ -86,7 +87,3 @@ def _leaks(division: Division) -> str | None:
 
 def _size(photo: Path) -> int:
     return max(1, os.path.getsize(photo)) if photo.exists() else 1
-
-
-def _spread(items: list, most: int) -> list:
-    return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]

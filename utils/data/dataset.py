@@ -53,7 +53,7 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
     folders: set[Path] = set()
     lenders: dict[str, Dataset] = {}
     borrowed: dict[Path, Dataset] = {}
-    for part, entry in ((part, entry) for part in PARTS for entry in spec.parts[part]):
+    for part, entry in ((key, entry) for key in PARTS for entry in spec.parts[key]):
         if names_dataset(entry):
             if not may_borrow:
                 raise UserError(f"{spec.file} is used by another dataset YAML, so it can't use {entry} in turn.")

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 IGNORE = -1  # The class of a region that is neither taught nor scored
+ONE_CLASS = ("plant",)  # The names under --single-cls
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,1 +1,1 @@
-"""From pixels to boxes. Only the PyTorch back end imports torch."""
+"""From pixels to boxes. Only pytorch.py imports torch."""

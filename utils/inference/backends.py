@@ -1,22 +1,14 @@
 """What runs a network: the interface, and the choice of back end for a file."""
 
-from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from weedling.models.releases import find_weights
-
-
-@dataclass(frozen=True)
-class ModelInfo:
-    """What a back end knows of its network."""
-
-    names: tuple[str, ...]
-    shape: tuple[int, int]  # The input's height and width, unless the user asks for another
-    stride: int  # The input's sides are multiples of this
-    scale: int = 1  # Input pixels for each pixel of --imgsz: the multi-scale backbone's largest scale
-    fixed: bool = False  # Whether `shape` is the only one that it takes
+from weedling.utils.errors import UserError
+from weedling.utils.inference.info import ModelInfo, as_rows
+from weedling.utils.optional import require
 
 
 class Backend(Protocol):
@@ -24,11 +16,40 @@ class Backend(Protocol):
     batch_size: int  # How many images it is best given at once
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        """RGB [B, H, W, 3] uint8 to float32 rows [B, slots, 5 + C]: centre, size, objectness, class probabilities."""
+        """RGB [B, H, W, 3] uint8 to the network's float32 output."""
+
+
+def predict(backend: Backend, images: np.ndarray) -> np.ndarray:
+    """Any number of images to rows [B, slots, 5 + C]: centre, size, objectness and class probabilities."""
+    size = backend.info.batch or len(images)
+    if len(images) == size:
+        return as_rows(backend(images), backend.info)
+    filled = np.resize(images, (-(-len(images) // size) * size, *images.shape[1:]))
+    return np.concatenate([predict(backend, part) for part in np.split(filled, len(filled) // size)])[: len(images)]
 
 
 def open_backend(weights: str, device: str = "", half: bool = False) -> Backend:
     file = find_weights(weights)
-    from weedling.utils.inference.pytorch import TorchBackend
+    if file.suffix in (".xml", ".param", ".bin"):
+        file = file.parent
+    if file.suffix == ".engine":
+        from weedling.utils.inference.tensorrt import EngineBackend
 
-    return TorchBackend.open(file, device, half)
+        return EngineBackend(file, device)
+    if file.is_dir() or file.suffix == ".onnx":
+        from weedling.utils.inference import runtimes
+
+        if not file.is_dir():
+            return runtimes.OnnxBackend(file, device)
+        return _folder_backend(file, {".xml": runtimes.OpenVinoBackend, ".param": runtimes.NcnnBackend})
+    require("torch", f"Running {file.name}, unlike an exported ONNX model,")
+    from weedling.utils.inference.pytorch import TorchBackend, TorchScriptBackend
+
+    return (TorchScriptBackend if file.suffix == ".torchscript" else TorchBackend.open)(file, device, half)
+
+
+def _folder_backend(folder: Path, kinds: dict[str, type]) -> Backend:
+    for file in sorted(folder.iterdir()):
+        if file.suffix in kinds and not file.name.startswith("."):
+            return kinds[file.suffix](file)
+    raise UserError(f"{folder} holds no OpenVINO or NCNN model. Give --weights a file, such as weights/best.pt.")

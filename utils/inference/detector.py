@@ -10,8 +10,9 @@ from weedling.utils.boxes import area
 from weedling.utils.console import warn
 from weedling.utils.errors import UserError
 from weedling.utils.images import as_picture
-from weedling.utils.inference.backends import Backend, ModelInfo
+from weedling.utils.inference.backends import Backend, predict
 from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.letterbox import Letterbox, letterbox
 from weedling.utils.inference.nms import Suppression, suppress
 from weedling.utils.parallel import ahead, batched
@@ -83,7 +84,7 @@ class Detector:
     def _detect(self, batch: list[Letterbox]) -> list[Detections]:
         if not batch:
             return []
-        outputs = self.backend(np.stack([item.pixels for item in batch]))
+        outputs = predict(self.backend, np.stack([item.pixels for item in batch]))
         return [read_rows(rows, item, self.names, self.suppression) for item, rows in zip(batch, outputs, strict=True)]
 
 

@@ -112,9 +112,8 @@ class DetectionLoss:
         parts = (indexes, table, np.repeat(np.diag(1 / counts), counts, 0), counted)
         return Lesson(*(upload(part, self.device) for part in parts))
 
-    def __call__(self, levels: Sequence[Tensor], lesson: Lesson) -> Tensor:
-        """The head's logits to [groups, 3]: the box, objectness and class terms, for one image."""
-        logits = torch.cat([level.flatten(1, 3) for level in levels], 1)  # [B, slots, 5 + C]
+    def __call__(self, logits: Tensor, lesson: Lesson) -> Tensor:
+        """Logits [B, slots, 5 + C] to [groups, 3]: the box, objectness and class terms, for one image."""
         (slots, classes), groups = lesson.indexes, lesson.image_shares.shape[1]
         target, anchors, reliable, soft, box_shares, class_shares = lesson.table.split([4, 2, 1, 1, groups, groups], 1)
         picked = logits.flatten(0, 1).index_select(0, slots)

@@ -117,8 +117,8 @@ class Supervised:
         """The neck's outputs, and the loss terms [groups, 3]."""
         with autocast(self.device, self.setup.dtype):
             features = self.student.features(batch.images)
-            levels = self.student.head([maps[: len(batch.lesson.counted)] for maps in features])
-        return features, self.criterion(levels, batch.lesson)
+            logits = self.student.head([maps[: len(batch.lesson.counted)] for maps in features])
+        return features, self.criterion(logits, batch.lesson)
 
     def picture(self, name: str, batches: list[Views]) -> None:
         if self.setup.pictures:

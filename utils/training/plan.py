@@ -12,7 +12,7 @@ import yaml
 from weedling.models.releases import find_weights
 from weedling.utils.data.dataset import Dataset, open_dataset
 from weedling.utils.data.division import Division, divide, saved_division
-from weedling.utils.data.records import as_one_class, class_counts
+from weedling.utils.data.records import ONE_CLASS, as_one_class, class_counts
 from weedling.utils.data.synthetic import demo_field
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
@@ -35,7 +35,7 @@ class Plan:
 
     @property
     def names(self) -> tuple[str, ...]:
-        return ("plant",) if self.options.single_cls else self.dataset.names
+        return ONE_CLASS if self.options.single_cls else self.dataset.names
 
     def save(self, folder: Path) -> None:
         """opt.yaml comes last, since it marks a run that can be resumed."""

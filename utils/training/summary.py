@@ -6,7 +6,7 @@ from typing import Any
 from weedling.utils.console import command, say, some, warn
 from weedling.utils.data.audit import audit, missing_classes
 from weedling.utils.data.records import class_counts
-from weedling.utils.files import write_whole
+from weedling.utils.files import write_skipped
 from weedling.utils.metrics import Evaluation
 from weedling.utils.training.history import History, scores
 from weedling.utils.training.loop import Loop
@@ -49,8 +49,7 @@ def gather(loop: Loop, plan: Plan) -> dict[str, Any]:
     skipped = plan.division.skipped | {
         file: why for store in (*loop.objective.stores, loop.validator.store) for file, why in store.skipped.items()
     }
-    if skipped:
-        write_whole(loop.folder / "skipped.txt", "".join(f"{file}\t{why}\n" for file, why in sorted(skipped.items())))
+    write_skipped(loop.folder, skipped)
     result = {
         "AP": best["AP"],
         "AP50": best["AP50"],

@@ -29,10 +29,13 @@ class Validator:
             self.store.request(np.concatenate([indexes, following]))
             loaded = self.store.letterboxes(indexes)
             photos = self.store.take(indexes, loaded)
-            levels = network.head(network.features(photos.pixels.permute(0, 3, 1, 2) / 255))
+            features = network.features(photos.pixels.permute(0, 3, 1, 2) / 255)
+            logits = network.head(features)
             lesson = self.criterion.lesson([Group.labelled(len(indexes), photos.targets)])
-            losses.append(self.criterion(levels, lesson)[0])
-            for index, item, rows in zip(indexes, loaded, network.head.decode(levels).cpu().numpy(), strict=True):
+            losses.append(self.criterion(logits, lesson)[0])
+            for index, item, rows in zip(
+                indexes, loaded, network.head.decode(logits, features).cpu().numpy(), strict=True
+            ):
                 if item:
                     records.append(self.records[index])
                     detections.append(read_rows(rows, item, model.names, VALIDATION))

@@ -152,7 +152,7 @@ def _label_studio(tasks: list[dict[str, Any]], file: Path) -> Collection:
             chosen = max(
                 reversed(done), key=lambda each: (bool(each.get("ground_truth")), each.get("updated_at") or "")
             )
-            path, _, query = str(task["data"].get("image") or [*task["data"].values()][0]).partition("?")
+            path, _, query = str(task["data"].get("image") or next(iter(task["data"].values()))).partition("?")
             name = parse_qs(query).get("d", [unquote(path)])[0]
             name = re.sub(r"^/data/upload/\d+/([0-9a-f]{8}-)?", "", name)  # Uploads get a random prefix.
             photos.append(

@@ -14,9 +14,8 @@ def read_yolo(file: Path) -> Sheet:
     """Each row is a box, or a polygon (an oriented box is one of four points). Either may end with a confidence."""
     shapes = []
     for where, index, values in _rows(file):
-        if len(values) % 2:
-            if not 0 <= values.pop() <= 1:
-                raise UserError(f"{where}: the last of {len(values) + 2} columns is no confidence. Remove it.")
+        if len(values) % 2 and not 0 <= values.pop() <= 1:
+            raise UserError(f"{where}: the last of {len(values) + 2} columns is no confidence. Remove it.")
         if len(values) < 4:
             raise UserError(f"{where}: too few numbers. Write class, centre x, centre y, width and height.")
         if max(values) > 1.5:

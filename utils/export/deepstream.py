@@ -1,0 +1,45 @@
+"""The two files that DeepStream-Yolo wants beside an ONNX model."""
+
+from pathlib import Path
+
+from weedling.utils.files import write_whole
+from weedling.utils.inference.info import ModelInfo
+from weedling.utils.inference.nms import Suppression
+
+
+def write_deepstream_files(model: Path, info: ModelInfo) -> Path:
+    """Returns the configuration's path."""
+    labels, config = model.with_name("labels.txt"), model.with_name(f"config_infer_primary_{model.stem}.txt")
+    write_whole(labels, "".join(f"{' '.join(name.replace(';', ',').split())}\n" for name in info.names))
+    batch, defaults = info.batch or 1, Suppression()
+    sections = {
+        "property": {
+            "gpu-id": 0,
+            "gie-unique-id": 1,
+            "process-mode": 1,
+            "network-type": 0,
+            "onnx-file": model.name,
+            "model-engine-file": f"model_b{batch}_gpu0_{info.precision}.engine",
+            "labelfile-path": labels.name,
+            "num-detected-classes": len(info.names),
+            "batch-size": batch,
+            "network-mode": ("fp32", "int8", "fp16").index(info.precision),
+            "infer-dims": f"3;{info.shape[0]};{info.shape[1]}",
+            "model-color-format": 0,
+            "net-scale-factor": 1 / 255,
+            "maintain-aspect-ratio": 1,
+            "symmetric-padding": 1,
+            "cluster-mode": 2,
+            "parse-bbox-func-name": "NvDsInferParseYolo",
+            "engine-create-func-name": "NvDsInferYoloCudaEngineGet",
+            "custom-lib-path": "nvdsinfer_custom_impl_Yolo/libnvdsinfer_custom_impl_Yolo.so",
+        },
+        "class-attrs-all": {
+            "pre-cluster-threshold": defaults.conf_thres,
+            "nms-iou-threshold": defaults.iou_thres,
+            "topk": 300,
+        },
+    }
+    blocks = (f"[{name}]\n" + "".join(f"{k}={v}\n" for k, v in keys.items()) for name, keys in sections.items())
+    write_whole(config, "\n".join(blocks))
+    return config

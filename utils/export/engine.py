@@ -1,0 +1,76 @@
+"""Building a TensorRT engine from an ONNX graph, with the calls that versions 8.6 to 11 share.
+
+The graph's own types and Q/DQ nodes set the precision, so box decoding stays in FP32.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from weedling.utils.errors import UserError
+from weedling.utils.export.graph import INPUT, body
+from weedling.utils.files import user_cache, write_whole
+from weedling.utils.inference.cuda import Gpu
+from weedling.utils.inference.info import ModelInfo
+from weedling.utils.inference.tensorrt import logger, metadata_file
+from weedling.utils.optional import require
+
+
+class EngineBuilder:
+    """Making one fails, with the reason, where there is no TensorRT or no GPU."""
+
+    def __init__(self, device: str, workspace: float, cache: str | None, max_batch: int) -> None:
+        self.trt = require("tensorrt", "An engine")
+        self.gpu = Gpu(device)
+        self.workspace, self.max_batch = workspace, max_batch
+        own = re.sub(r"[^\w.]+", "-", f"{self.gpu.name} {self.trt.__version__}.timing")
+        self.cache = Path(cache) if cache else user_cache() / "tensorrt" / own
+
+    def build(self, model: onnx.ModelProto, info: ModelInfo, file: Path) -> None:
+        """Write a bare engine, and its metadata beside it."""
+        trt = self.trt
+        self.gpu.enter()
+        builder = trt.Builder(logger(trt))
+        flags = trt.NetworkDefinitionCreationFlag
+        strongly_typed = hasattr(flags, "STRONGLY_TYPED")  # From version 10
+        network = builder.create_network(1 << int(flags.STRONGLY_TYPED if strongly_typed else flags.EXPLICIT_BATCH))
+        parser = trt.OnnxParser(network, logger(trt))
+        if not parser.parse(model.SerializeToString()):
+            errors = "; ".join(str(parser.get_error(index)) for index in range(parser.num_errors))
+            raise UserError(f"TensorRT {trt.__version__} can't read the ONNX graph: {errors}")
+        config = builder.create_builder_config()
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, int(self.workspace * 2**30))
+        config.clear_flag(trt.BuilderFlag.TF32)
+        if not strongly_typed and info.precision != "fp32":
+            self._set_precision(network, config, model, info.precision)
+        if not info.fixed:
+            profile = builder.create_optimization_profile()
+            smallest, largest = (1, 3, info.stride, info.stride), (self.max_batch, 3, *info.shape)
+            profile.set_shape(INPUT, smallest, largest, largest)
+            config.add_optimization_profile(profile)
+        timings = config.create_timing_cache(self.cache.read_bytes() if self.cache.exists() else b"")
+        if timings is None or not config.set_timing_cache(timings, False):  # Damaged, or another device's
+            timings = config.create_timing_cache(b"")
+            config.set_timing_cache(timings, False)
+        engine = builder.build_serialized_network(network, config)
+        if engine is None:
+            raise UserError("TensorRT could not build the engine; its own message is above. Try another --workspace.")
+        write_whole(file, memoryview(engine))
+        info.save(metadata_file(file), tensorrt=trt.__version__, gpu=self.gpu.name, max_batch=self.max_batch)
+        write_whole(self.cache, memoryview(config.get_timing_cache().serialize()))
+
+    def _set_precision(self, network: Any, config: Any, model: onnx.ModelProto, precision: str) -> None:
+        """Version 8 ignores a graph's types unless it is told to obey them."""
+        trt = self.trt
+        config.set_flag(trt.BuilderFlag.INT8 if precision == "int8" else trt.BuilderFlag.FP16)
+        config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+        decoding = {node.name for node in model.graph.node} - {node.name for node in body(model)}
+        for layer in map(network.get_layer, range(network.num_layers)):
+            outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
+            quantising = layer.type in (trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE)
+            if layer.name in decoding and not quantising and all(output.dtype == trt.float32 for output in outputs):
+                layer.precision = trt.float32
+                for index in range(layer.num_outputs):
+                    layer.set_output_type(index, trt.float32)

@@ -1,0 +1,28 @@
+"""NCNN's format, from an ONNX graph, through NCNN's own converter."""
+
+import importlib.util
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import onnx
+
+from weedling.utils.errors import UserError
+from weedling.utils.inference.info import ModelInfo
+
+
+def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path) -> None:
+    package = importlib.util.find_spec("pnnx")  # Importing it would import PyTorch, and only its program is needed.
+    if not (package and package.origin and (program := shutil.which("pnnx", path=Path(package.origin).parent))):
+        raise UserError("--include ncnn needs its converter. Install it: pip install ncnn pnnx")
+    folder.mkdir()
+    with tempfile.TemporaryDirectory() as scratch:
+        onnx.save(model, Path(scratch) / "model.onnx")
+        arguments = [f"inputshape=[1,3,{info.shape[0]},{info.shape[1]}]", f"fp16={int(info.precision == 'fp16')}"]
+        result = subprocess.run([program, "model.onnx", *arguments], cwd=scratch, capture_output=True, text=True)
+        if result.returncode:
+            raise UserError(f"NCNN's converter failed: {result.stderr.strip()[-300:]}")
+        for name in ("model.ncnn.param", "model.ncnn.bin"):
+            shutil.copy(Path(scratch) / name, folder)
+    info.save(folder / "metadata.yaml")

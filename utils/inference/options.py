@@ -1,0 +1,52 @@
+"""The options of detect.py and val.py. Imports nothing slow."""
+
+from dataclasses import dataclass
+
+from weedling.utils.cli import COUNT, INDEX, SHARE, SIDE, option
+
+
+@dataclass(frozen=True)
+class _Inference:
+    weights: str | None = option(None, "checkpoint or exported model (default: the latest run's best.pt)", "--weight")
+    imgsz: tuple[int, ...] | None = option(
+        None, "one side, or height and width (default: the model's own)", "--img", "--img-size", type=SIDE, nargs="+"
+    )
+    batch_size: int | None = option(None, "photos at a time (default: what suits the model)", "--batch", type=COUNT)
+    device: str = option("", "cpu, or a GPU's number (default: a GPU if there is one)")
+    half: bool = option(False, "run a checkpoint in FP16 on a GPU")
+    workers: int = option(8, "most threads that decode photos", type=INDEX)
+    save_txt: bool = option(False, "write each photo's boxes to labels/<stem>.txt")
+    save_conf: bool = option(False, "end each row there with its score")
+    name: str = option("exp", "this run's folder in --project")
+    exist_ok: bool = option(False, "write over a run of that name")
+
+
+@dataclass(frozen=True)
+class DetectOptions(_Inference):
+    source: str | None = option(None, "a photo, a folder, a list file or a quoted pattern", required=True)
+    conf_thres: float = option(0.25, "least score", "--conf", type=SHARE)
+    iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=SHARE)
+    max_det: int = option(1000, "most boxes a photo", type=COUNT)
+    classes: tuple[int, ...] | None = option(None, "keep only these classes", type=INDEX, nargs="+")
+    agnostic_nms: bool = option(False, "let boxes of different classes suppress each other")
+    save_format: int = option(0, "rows of --save-txt: 0 is centre and size, 1 is corners", type=int, choices=(0, 1))
+    nosave: bool = option(False, "write no pictures")
+    line_thickness: int | None = option(None, "in pixels (default: to suit the photo)", type=COUNT)
+    hide_labels: bool = option(False, "draw boxes without captions")
+    hide_conf: bool = option(False, "leave scores out of the captions")
+    project: str = option("runs/detect", "folder of runs")
+
+
+@dataclass(frozen=True)
+class ValOptions(_Inference):
+    data: str | None = option(None, "dataset YAML, by path or by name (default: that of the weights' run)")
+    download: bool = option(False, "fetch the dataset if it is missing")
+    task: str = option("val", "which photos to score", choices=("val", "test", "train"))
+    conf_thres: float = option(0.001, "least score", "--conf", type=SHARE)
+    iou_thres: float = option(0.6, "overlap at which the weaker box is suppressed", "--iou", type=SHARE)
+    max_det: int = option(300, "most boxes a photo", type=COUNT)
+    single_cls: bool = option(False, "treat all classes as one")
+    verbose: bool = option(False, "print each class even when there are more than 50")
+    save_json: bool = option(False, "write the detections as COCO results")
+    noplots: bool = option(False, "draw no pictures")
+    project: str = option("runs/val", "folder of runs")

@@ -1,0 +1,77 @@
+"""ONNX Runtime, OpenVINO and NCNN."""
+
+from pathlib import Path
+
+import numpy as np
+
+from weedling.utils.errors import UserError
+from weedling.utils.inference.info import ModelInfo, as_input
+from weedling.utils.optional import require
+from weedling.utils.parallel import cores
+
+
+def _damaged(file: Path, error: object) -> UserError:
+    return UserError(f"Can't load {file}: {str(error).strip().splitlines()[-1][:200]}. Copy or export it again.")
+
+
+class OnnxBackend:
+    def __init__(self, file: Path, device: str) -> None:
+        runtime = require("onnxruntime", "An ONNX model")
+        has_gpu = "CUDAExecutionProvider" in runtime.get_available_providers()
+        if device not in ("", "cpu") and not has_gpu:
+            raise UserError(
+                f"--device {device}: this ONNX Runtime has no CUDA. Install onnxruntime-gpu, or leave it out."
+            )
+        gpu = (
+            "CUDAExecutionProvider",
+            {"device_id": device.rpartition(":")[2].replace("cuda", "") or "0", "use_tf32": 0},
+        )
+        settings = runtime.SessionOptions()
+        settings.log_severity_level = 3
+        settings.intra_op_num_threads = min(cores(), 8)
+        settings.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores decode photos.
+        providers = [gpu] * (has_gpu and device != "cpu") + ["CPUExecutionProvider"]
+        try:
+            self.session = runtime.InferenceSession(file.read_bytes(), settings, providers)
+        except Exception as error:  # Its exceptions have no common base.
+            raise _damaged(file, error) from None
+        self.info = ModelInfo.from_metadata(self.session.get_modelmeta().custom_metadata_map, file)
+        self.batch_size = self.info.batch or 1
+        self._input = self.session.get_inputs()[0].name
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return self.session.run(None, {self._input: as_input(images)})[0]
+
+
+class OpenVinoBackend:
+    def __init__(self, file: Path) -> None:
+        openvino = require("openvino", "An OpenVINO model")
+        self.info = ModelInfo.read(file.with_name("metadata.yaml"))
+        self.batch_size = self.info.batch or 1
+        try:  # Left to itself it computes in 16 bits on some processors, box decoding included.
+            self.model = openvino.Core().compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        except RuntimeError as error:
+            raise _damaged(file, error) from None
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        return self.model(as_input(images))[0]
+
+
+class NcnnBackend:
+    batch_size = 1
+
+    def __init__(self, file: Path) -> None:
+        self.ncnn = require("ncnn", "An NCNN model")
+        self.info = ModelInfo.read(file.with_name("metadata.yaml"))
+        self.net = self.ncnn.Net()
+        for name in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):  # Too coarse for coordinates
+            setattr(self.net.opt, f"use_{name}", False)
+        self.net.opt.num_threads = min(cores(), 8)
+        if self.net.load_param(str(file)) or self.net.load_model(str(file.with_suffix(".bin"))):
+            raise _damaged(file, "NCNN refuses it")
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        planes = as_input(images)[0]  # Kept in a variable, since the Mat only points at it.
+        with self.net.create_extractor() as extractor:
+            extractor.input("in0", self.ncnn.Mat(planes))
+            return np.array(extractor.extract("out0")[1])[None]
