@@ -1,6 +1,7 @@
 """Command lines from frozen dataclasses, and a user's mistakes as one line. Imports nothing slow."""
 
 import argparse
+import ctypes
 import dataclasses
 import io
 import math
@@ -67,9 +68,18 @@ def run_script(options: type[Options], job: Callable[[Options], object], about: 
         sys.stdout.reconfigure(
             errors="backslashreplace"
         )  # A class name must not crash a console that lacks its letters.
+    _keep_freed_memory()
     try:
         job(parse(options, about))
     except (UserError, OSError) as error:
         sys.exit(f"error: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+def _keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system at once, and each batch would then fault its pages in again."""
+    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "mallopt"):
+        trim_threshold, mmap_max = -1, -4
+        library.mallopt(mmap_max, 0)
+        library.mallopt(trim_threshold, 2**31 - 1)

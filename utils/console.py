@@ -1,5 +1,6 @@
 """What a run prints: lines, warnings and progress bars that don't overwrite each other."""
 
+import os
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -7,10 +8,13 @@ from typing import Any
 
 from tqdm import tqdm
 
+RANK = int(os.environ.get("RANK", 0)) if "WORLD_SIZE" in os.environ else 0  # Under torchrun only the first rank prints.
+
 
 def say(line: str = "") -> None:
-    tqdm.write(line)
-    sys.stdout.flush()
+    if RANK == 0:
+        tqdm.write(line)
+        sys.stdout.flush()
 
 
 def warn(line: str) -> None:
@@ -20,6 +24,7 @@ def warn(line: str) -> None:
 def progress(items: Iterable[Any] | None, label: str, **settings: Any) -> tqdm:
     """A progress bar, which redraws seldom when it goes to a log file."""
     interval = 0.2 if sys.stderr.isatty() else 30
+    settings["disable"] = RANK > 0 or settings.get("disable", False)
     return tqdm(items, label, mininterval=interval, maxinterval=60, dynamic_ncols=True, leave=False, **settings)
 
 

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from weedling.utils.console import warn
+from weedling.utils.data.cache import PhotoCache
 from weedling.utils.data.records import Record
 from weedling.utils.data.targets import Targets
 from weedling.utils.errors import UserError
-from weedling.utils.images import read_image
-from weedling.utils.inference.letterbox import GREY, Letterbox, letterbox
+from weedling.utils.inference.letterbox import GREY, Letterbox
 from weedling.utils.parallel import cores
 
 MEMORY_BUDGET = 2 << 30
@@ -29,13 +29,23 @@ class Photos:
     targets: Targets
 
 
+@dataclass(frozen=True)
+class Loading:
+    """How photos get to the device."""
+
+    side: int
+    device: torch.device
+    workers: int
+    cache: PhotoCache
+
+
 class PhotoStore:
     """Photos by index. Given records, it attaches their boxes; given paths, there are none to attach."""
 
-    def __init__(self, items: Sequence[Record] | Sequence[Path], side: int, device: torch.device, workers: int) -> None:
-        self.items, self.side, self.device = items, side, device
+    def __init__(self, items: Sequence[Record] | Sequence[Path], loading: Loading) -> None:
+        self.items, self.side, self.device, self._cache = items, loading.side, loading.device, loading.cache
         self.skipped: dict[Path, str] = {}
-        self._pool = ThreadPoolExecutor(max(1, min(workers, cores())))
+        self._pool = ThreadPoolExecutor(max(1, min(loading.workers, cores())))
         self._loads: dict[int, Future[Letterbox | None]] = {}
         self._kept: set[int] = set()
 
@@ -88,9 +98,8 @@ class PhotoStore:
     def _load(self, index: int) -> Letterbox | None:
         item = self.items[index]
         file = item.image if isinstance(item, Record) else item
-        shape = (self.side, self.side)
         try:
-            return letterbox(read_image(file, shape), shape)
+            return self._cache.letterbox(file, self.side)
         except UserError as error:
             if file not in self.skipped:
                 self.skipped[file] = str(error)

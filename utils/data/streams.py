@@ -11,20 +11,28 @@ STEPS_AHEAD = 2
 
 
 class Stream:
-    """`count` photos or views a step from one store. Streams of different names are independent."""
+    """`count` photos or views a step from one store. Streams of different names are independent.
 
-    def __init__(self, store: PhotoStore, count: int, seed: int, name: str) -> None:
+    `share` is (this rank, the number of ranks): ranks take turns through one order.
+    """
+
+    def __init__(self, store: PhotoStore, count: int, seed: int, name: str, share: tuple[int, int] = (0, 1)) -> None:
         self.store, self.count = store, count
+        self._rank, self._ranks = share
         self._seed = [seed, zlib.crc32(name.encode())]
         self._order = Order(len(store), [*self._seed, 0])
 
     def rng(self, step: int, purpose: int = 0) -> np.random.Generator:
-        return np.random.default_rng([*self._seed, 1 + purpose, step])
+        return np.random.default_rng([*self._seed, 1 + purpose, step * self._ranks + self._rank])
 
     def photos(self, step: int) -> Photos:
         """The step's own photos. A pass through the store shows each once."""
-        self.store.request(self._order.at(step * self.count, (1 + STEPS_AHEAD) * self.count))
-        return self.store.take(self._order.at(step * self.count, self.count))
+        each = self._ranks * self.count
+        coming = self._order.at(step * each, (1 + STEPS_AHEAD) * each).reshape(-1, self._ranks, self.count)[
+            :, self._rank
+        ]
+        self.store.request(coming.ravel())
+        return self.store.take(coming[0])
 
     def views(self, step: int, settings: Augment) -> Views:
         rng = self.rng(step)

@@ -19,7 +19,7 @@ class PseudoMixup:
 
     def __call__(self, views: Views) -> Views:
         earlier, self._earlier = self._earlier, views
-        if earlier is None:
+        if earlier is None or earlier.images.shape != views.images.shape:
             return views
         mirror = np.tile([True, False], (len(views.images), 1))
         targets = Targets.join([views.targets, earlier.targets.mirrored(mirror, views.images.shape[-1])])

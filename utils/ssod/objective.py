@@ -13,6 +13,7 @@ from weedling.utils.data.division import Division
 from weedling.utils.data.records import class_counts
 from weedling.utils.data.store import Photos
 from weedling.utils.data.streams import quads
+from weedling.utils.data.targets import Targets
 from weedling.utils.devices import autocast
 from weedling.utils.errors import UserError
 from weedling.utils.inference.nms import Suppression
@@ -26,6 +27,7 @@ from weedling.utils.ssod.thresholds import Thresholds
 from weedling.utils.ssod.watch import Watch
 from weedling.utils.training.loss import Group
 from weedling.utils.training.objective import Batch, Setup, Supervised, named
+from weedling.utils.training.ranks import IS_FIRST, WORLD, gather
 
 BURN_IN, TAUGHT = "burn-in", "semi-supervised"
 FIRST_PHOTOS = 256
@@ -40,7 +42,9 @@ class SemiSupervised(Supervised):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         self.settings = cast(SemiSupervisedRecipe, setup.recipe).ssod
-        self.unlabelled = self.stream(setup.division.unlabeled, setup.batch_size - self.labelled.count, "unlabelled")
+        self.unlabelled = self.stream(
+            setup.division.unlabeled, setup.batch_size - self.labelled_share(setup.batch_size), "unlabelled"
+        )
         records = setup.division.labeled
         density = class_counts(records, len(self.student.names)) / len(records)
         self.thresholds = Thresholds(density, self.settings.thresholds)
@@ -86,9 +90,10 @@ class SemiSupervised(Supervised):
                 views.append(self.unlabelled.views(step, self.setup.recipe.augment))
             return self.assemble(views, groups, weights, step)
         settings, rng = self.settings, self.unlabelled.rng(step)
-        photos = self._label(step)
         ramp = min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
         weight = 0 if self.watch.silent else settings.weight * ramp
+        first = not self.pseudo_boxes
+        photos = self._label(step, teaching=weight > 0)
         strong = make_views(photos, quads(self.unlabelled.count, rng), settings.strong, rng)
         views.append(self.mixup(strong) if settings.mixpl.mixup else strong)
         weights.append(weight)
@@ -96,11 +101,9 @@ class SemiSupervised(Supervised):
             views.append(distort(pseudo_mosaic(photos, rng), settings.strong, rng))
             weights.append(weight * settings.mixpl.mosaic_weight)
         groups += [assign(len(each.images), each.targets, self.thresholds, settings.assigner) for each in views[1:]]
-        if weight and len(photos.targets):
-            if not self.pseudo_boxes:
-                self.picture("train_batch_taught.jpg", views)
-                self._picture_labels("pseudo_labels_first.jpg")
-            self.pseudo_boxes += len(photos.targets)
+        if first and self.pseudo_boxes:
+            self.picture("train_batch_taught.jpg", views)
+            self._picture_labels("pseudo_labels_first.jpg")
         if self.watch.epoch.photos >= np.clip(len(self.unlabelled.store), *EPOCH_PHOTOS):
             self.thresholds.estimate(self.watch.epoch.photos)
             self.watch.judge(step)
@@ -117,25 +120,29 @@ class SemiSupervised(Supervised):
             return loss + self.settings.domain.weight * domain, logged | {"train/domain_loss": domain.detach()}
         return loss, logged
 
-    def _label(self, step: int) -> Photos:
+    def _label(self, step: int, teaching: bool) -> Photos:
         """The step's unlabelled photos in their weak view, with the teacher's boxes that will be taught."""
         if self._coming is None:
             self._first_estimate()
         weak, seen = self._coming or self._look(step)
         self._coming = self._look(step + 1)
         found = self.teacher.label(weak, seen)
-        self.thresholds.observe(found)
-        found = admitted(found, self.thresholds, self.settings.assigner)
-        found = self.watch.count(self.unlabelled.count, found, is_reliable(found, self.thresholds))
+        for each in gather(found):  # Every rank counts every rank's boxes, so all have the same thresholds.
+            self.thresholds.observe(each)
+            each = admitted(each, self.thresholds, self.settings.assigner)
+            self.watch.count(self.unlabelled.count, each.classes, is_reliable(each, self.thresholds))
+            self.pseudo_boxes += len(self.watch.capped(each)) * teaching
+        found = self.watch.capped(admitted(found, self.thresholds, self.settings.assigner))
         self.last_labelled = replace(weak, targets=found)
         return self.last_labelled
 
     def _first_estimate(self) -> None:
         """Sound the teacher out before it teaches. Fixed thresholds admit several false boxes for each true one."""
-        batches = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / self.unlabelled.count)
+        each = WORLD * self.unlabelled.count
+        batches = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / each)
         for batch in range(batches):
-            self.thresholds.observe(self.teacher.label(*self._look(batch)))
-        self.thresholds.estimate(batches * self.unlabelled.count)
+            self.thresholds.observe(Targets.join(gather(self.teacher.label(*self._look(batch)))))
+        self.thresholds.estimate(batches * each)
 
     def _look(self, step: int) -> tuple[Photos, Download]:
         weak = self._weak_view(step)
@@ -183,4 +190,8 @@ class SemiSupervised(Supervised):
         self.pseudo_boxes = state["pseudo_boxes"]
         if state["coming"]:
             self._looked_at, rows = state["coming"]
-            self._coming = self._weak_view(self._looked_at), Download(rows)
+            weak = self._weak_view(self._looked_at)  # What is saved is the first rank's.
+            self._coming = (
+                weak,
+                Download(rows) if IS_FIRST and len(rows) == len(weak.pixels) else self.teacher.look(weak),
+            )

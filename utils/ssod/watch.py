@@ -38,10 +38,12 @@ class Watch:
         self.silent = False
         self.warnings: dict[str, str] = {}
 
-    def count(self, photos: int, targets: Targets, reliable: np.ndarray) -> Targets:
-        """Tally a batch, sorted by photo and then best first, and return it with at most `cap` boxes a photo."""
+    def count(self, photos: int, classes: np.ndarray, reliable: np.ndarray) -> None:
         for tally in (self.epoch, self.logged):
-            tally.add(photos, targets.classes, reliable)
+            tally.add(photos, classes, reliable)
+
+    def capped(self, targets: Targets) -> Targets:
+        """The best `cap` boxes a photo, of targets that are sorted by photo and then best first."""
         return targets[np.arange(len(targets)) - np.searchsorted(targets.image, targets.image) < self.cap]
 
     def judge(self, step: int) -> None:

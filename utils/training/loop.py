@@ -19,6 +19,7 @@ from weedling.utils.devices import upload
 from weedling.utils.errors import UserError
 from weedling.utils.metrics import Evaluation
 from weedling.utils.replay import Download, Replay
+from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.history import SCORES, History
 from weedling.utils.training.loss import Lesson
@@ -43,48 +44,64 @@ class Pacing:
 
 class Loop:
     def __init__(
-        self, objective: Supervised, average: MovingAverage, clock: Clock, pacing: Pacing, folder: Path, script: str
+        self,
+        objective: Supervised,
+        average: MovingAverage,
+        clock: Clock,
+        pacing: Pacing,
+        folder: Path,
+        resume: tuple[str, Path],
     ) -> None:
         setup = objective.setup
         self.objective, self.average, self.clock, self.pacing = objective, average, clock, pacing
-        self.folder, self.script = folder, script
+        self.folder, self.resume = folder, resume
         self.student = setup.student
         self.stepper = Stepper(
             [self.student, objective.extra], average, setup.recipe.optimiser, setup.batch_size, setup.dtype
         )
-        self.validator = Validator(setup.division.val, self.student, objective.criterion, setup.workers)
+        self.validator = Validator(setup.division.val, objective.criterion, setup.loading)
         self.history = History()
         self.refused = self._refused_in_a_row = 0
         self.evaluation: Evaluation | None = None  # Of best.pt, if this process validated it
         self._saved_at = time.monotonic()
-        self._learn = Replay(self._learn_once, objective.device)
+        self._learn = Replay(self._learn_once, objective.device, enabled=ranks.WORLD == 1)
+        self._loss = ranks.synchronised(objective.loss, [self.student, objective.extra])
         self._term_names: list[str] = []
         self._unsettled: tuple[int, list[str], Download] | None = None
 
     def run(self) -> None:
-        clock, objective = self.clock, self.objective
+        clock = self.clock
         bar = progress(None, "training", total=clock.steps, initial=clock.step, unit="step")
         with _deferred_signals() as signals, bar:
             while clock.progress < 1:
-                before, phase = clock.progress, objective.phase(clock.step, clock.progress)
+                before, phase = clock.progress, self.objective.phase(clock.step, clock.progress)
                 rate = learning_rate(self.stepper.settings, clock.step, before)
                 self.step(rate)
                 clock.tick()
                 bar.set_description(phase if clock.steps else f"{phase}, {clock.progress:.0%}", refresh=False)
                 bar.update()
-                self._keep_epoch()
-                rounds = self.pacing.validations
-                due = int(clock.progress * rounds + 1e-9) > int(before * rounds + 1e-9)
-                if due or objective.phase(clock.step, clock.progress) != phase:
-                    self._validate(phase, rate)
-                    self.save()
-                elif signals or time.monotonic() - self._saved_at > SAVE_SECONDS:
-                    self.save()
-                if signals:
-                    say(
-                        f"Stopped and saved at step {clock.step}. To continue: {command(self.script, '--resume', self.folder)}"
-                    )
-                    raise SystemExit(128 + signals[0])
+                if ranks.IS_FIRST:
+                    self._record(before, phase, rate)
+                reports = ranks.gather(
+                    (clock.progress, list(signals))
+                )  # All follow the first's clock, and any's signal.
+                clock.progress = reports[0][0]
+                for number in [number for _, received in reports for number in received][:1]:
+                    ranks.on_first(self.save)
+                    resume = command(self.resume[0], "--resume", self.resume[1])
+                    say(f"Stopped and saved at step {clock.step}. To continue: {resume}")
+                    raise SystemExit(128 + number)
+
+    def _record(self, before: float, phase: str, rate: float) -> None:
+        """Validate and save, if the step that began at progress `before` has made either due."""
+        clock, rounds = self.clock, self.pacing.validations
+        self._keep_epoch()
+        due = int(clock.progress * rounds + 1e-9) > int(before * rounds + 1e-9)
+        if due or self.objective.phase(clock.step, clock.progress) != phase:
+            self._validate(phase, rate)
+            self.save()
+        elif time.monotonic() - self._saved_at > SAVE_SECONDS:
+            self.save()
 
     def step(self, rate: float) -> None:
         """Queue one step. Its outcome is read after the next is queued, so that a GPU always has work."""
@@ -96,7 +113,7 @@ class Loop:
         self._unsettled = step, self._term_names, outcome
 
     def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, *lesson: Tensor) -> Tensor:
-        loss, terms = self.objective.loss(Batch(images, weights, Lesson(*lesson)))
+        loss, terms = self._loss(Batch(images, weights, Lesson(*lesson)))
         self._term_names = list(terms)
         return torch.stack([self.stepper.step(loss, rates).float(), *terms.values()])
 
@@ -131,9 +148,8 @@ class Loop:
             self.evaluation = evaluation
             save_checkpoint(self.folder / "weights" / "best.pt", self.average.model)
         self.history.write(self.folder / "results.csv")
-        say(
-            f"step {step:>6}  {phase:<15}  AP {100 * figures['AP']:4.1f}  AP50 {100 * figures['AP50']:4.1f}  {note}".rstrip()
-        )
+        scores = f"AP {100 * figures['AP']:4.1f}  AP50 {100 * figures['AP50']:4.1f}"
+        say(f"step {step:>6}  {phase:<15}  {scores}  {note}".rstrip())
         self.clock.reserve = FINISHING_SECONDS + time.monotonic() - started
         if 0 < self.pacing.patience <= sum(row["step"] > best["step"] for row in self.history.rows):
             say(f"Stopping early: no gain in {self.pacing.patience} validations.")

@@ -9,13 +9,16 @@ import torch
 from torch import Tensor, nn
 
 from weedling.models.yolo import Model
+from weedling.utils.console import RANK
 from weedling.utils.data.augment import Views
 from weedling.utils.data.division import Division
-from weedling.utils.data.store import PhotoStore
+from weedling.utils.data.store import Loading, PhotoStore
 from weedling.utils.data.streams import Stream
 from weedling.utils.devices import autocast, upload
 from weedling.utils.drawing import save_views
+from weedling.utils.errors import UserError
 from weedling.utils.training.loss import TERMS, DetectionLoss, Group, Lesson
+from weedling.utils.training.ranks import WORLD
 from weedling.utils.training.recipe import Recipe
 
 
@@ -27,10 +30,10 @@ class Setup:
     average: Model
     division: Division
     recipe: Recipe
-    batch_size: int
+    batch_size: int  # Over all ranks
     seed: int
     dtype: torch.dtype
-    workers: int
+    loading: Loading
     pictures: Path | None  # Where pictures of batches go
 
 
@@ -97,9 +100,11 @@ class Supervised:
         self.extra.load_state_dict(state["extra"])
 
     def stream(self, items: Any, count: int, name: str) -> Stream:
-        side = self.student.imgsz * self.student.scale
-        self.stores.append(PhotoStore(items, side, self.device, self.setup.workers))
-        return Stream(self.stores[-1], count, self.setup.seed, name)
+        """This rank's share of `count` photos a step."""
+        if count % WORLD:
+            raise UserError(f"--batch-size gives {count} {name} images a step, which {WORLD} processes can't share.")
+        self.stores.append(PhotoStore(items, self.setup.loading))
+        return Stream(self.stores[-1], count // WORLD, self.setup.seed, name, (RANK, WORLD))
 
     def assemble(self, views: list[Views], groups: list[Group], weights: list[float], step: int) -> Batch:
         """All views go through in one pass, so that batch norm sees them together. The first are the `groups`."""
@@ -110,7 +115,7 @@ class Supervised:
         images = torch.empty(shape, dtype=dtype, device=self.device, memory_format=torch.channels_last)
         for place, each in zip(images.split(counts), views, strict=True):
             place.copy_(each.images)
-        scaled = upload(self.labelled.count * np.array(weights, float), self.device)
+        scaled = upload(WORLD * self.labelled.count * np.array(weights, float), self.device)
         return Batch(images, scaled, self.criterion.lesson(groups))
 
     def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.recipe import Optimiser
 
@@ -43,9 +44,9 @@ class Stepper:
     def step(self, loss: Tensor, rates: Tensor) -> Tensor:
         """`rates` holds the learning rate and the average's. Returns whether the step was taken."""
         (loss * self.loss_scale).backward()
-        statistics = self.average.statistics
+        statistics = ranks.average(self.average.statistics)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
-        finite = (norm + loss.detach() + statistics.sum()).isfinite()
+        finite = (norm + ranks.average(loss.detach().clone()) + statistics.sum()).isfinite()
         for group in self.optimiser.param_groups:
             group["lr"] = rates[0] if rates.is_cuda else float(rates[0])
         # A fused optimiser divides the gradients by the first of these, and does nothing if the second is set.

@@ -31,7 +31,12 @@ class TrainOptions:
     minutes: float | None = option(
         None, "length in wall time, set-up and validation included", type=number(float, 0.01)
     )
-    batch_size: int = option(16, "images a step; train_ssod.py makes half of them unlabelled", "--batch", type=COUNT)
+    batch_size: int = option(
+        16,
+        "images a step, half of them unlabelled in train_ssod.py; -1 fits the GPU's memory",
+        "--batch",
+        type=number(int, -1),
+    )
     optimizer: str | None = option(None, "replaces the recipe's", choices=("SGD", "Adam", "AdamW"))
     cos_lr: bool = option(False, "lower the rate along a cosine")
     freeze: tuple[int, ...] = option((0,), "freeze this many first layers, or the listed ones", type=INDEX, nargs="+")
@@ -42,6 +47,13 @@ class TrainOptions:
     device: str = option("", "cpu, or a GPU's number (default: a GPU if there is one)")
     precision: str = option("auto", "auto is 16-bit where that is faster", choices=("auto", "fp32", "bf16", "fp16"))
     workers: int = option(8, "most threads that decode photos", type=INDEX)
+    cache: str = option(
+        "disk",
+        "keep large photos' decoded pixels on disk too, or only in ram",
+        choices=("disk", "ram"),
+        nargs="?",
+        const="disk",
+    )
     resume: str | None = option(None, "continue the latest run, or the one at this path", nargs="?", const="")
     noval: bool = option(False, "validate only at the end of each phase")
     noplots: bool = option(False, "draw no pictures")

@@ -27,7 +27,7 @@ DEMO = {"weights": "", "imgsz": 128, "labeled": "16"}
 
 @dataclass(frozen=True)
 class Plan:
-    options: TrainOptions  # With every default filled in, and exactly one of `steps` and `minutes`
+    options: TrainOptions  # With every default filled in
     recipe: Recipe
     dataset: Dataset
     division: Division
@@ -50,6 +50,8 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     lengths = [name for name in ("steps", "epochs", "minutes") if getattr(options, name) is not None]
     if len(lengths) > 1:
         raise UserError(f"--{lengths[0]} and --{lengths[1]} both set the length. Give one of them.")
+    if options.batch_size == 0:
+        raise UserError("--batch-size is a number of images, or -1 to fit the GPU's memory.")
     defaults: dict[str, Any] = DEFAULTS | {"recipe": method.default_recipe} | ({"weights": ""} if options.cfg else {})
     if not options.data:
         defaults |= DEMO | {"recipe": method.demo_recipe}
@@ -61,15 +63,22 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         raise UserError(f"The {len(division.labeled)} labelled photos hold no box. Label more, or try another --fold.")
     if not class_counts(division.val, len(dataset.names)).any():
         raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
-    method.check(division, options.batch_size)
-    steps = options.steps
-    if not steps and not options.minutes:
-        steps = math.ceil((options.epochs or recipe.length.epochs) * method.epoch_steps(division, options.batch_size))
-        steps = steps if options.epochs else max(1, recipe.length.min_steps, min(steps, recipe.length.max_steps))
     weights = str(find_weights(options.weights).absolute()) if options.weights else ""
     cfg = str(Path(options.cfg).absolute()) if Path(options.cfg).is_file() else options.cfg
-    options = replace(options, data=str(dataset.file), weights=weights, cfg=cfg, steps=steps, scales=recipe.scales)
+    options = replace(options, data=str(dataset.file), weights=weights, cfg=cfg, scales=recipe.scales)
     return Plan(options, recipe, dataset, division)
+
+
+def with_length(plan: Plan, method: type[Supervised], batch_size: int) -> Plan:
+    """With its batch size settled, and with `steps`, unless it runs for `minutes`."""
+    options, default = replace(plan.options, batch_size=batch_size), plan.recipe.length
+    method.check(plan.division, batch_size)
+    if not options.steps and not options.minutes:
+        steps = math.ceil((options.epochs or default.epochs) * method.epoch_steps(plan.division, batch_size))
+        options = replace(
+            options, steps=steps if options.epochs else max(1, default.min_steps, min(steps, default.max_steps))
+        )
+    return replace(plan, options=options)
 
 
 def find_run(options: TrainOptions) -> Path:

@@ -1,7 +1,7 @@
 """A training run, from options to its summary."""
 
 import json
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,18 @@ from weedling.models.checkpoint import load_checkpoint, load_model, save_checkpo
 from weedling.models.yolo import Model
 from weedling.utils.console import say, warn
 from weedling.utils.data.audit import plant_sizes
-from weedling.utils.devices import describe, select_device, training_dtype
+from weedling.utils.data.cache import photo_cache
+from weedling.utils.data.store import Loading
+from weedling.utils.devices import describe, training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, read_text, write_whole
-from weedling.utils.training import summary
+from weedling.utils.training import ranks, summary
+from weedling.utils.training.autobatch import fitting_batch
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.loop import Loop, Pacing
 from weedling.utils.training.objective import Setup, Supervised
 from weedling.utils.training.options import TrainOptions
-from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan
+from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, with_length
 from weedling.utils.training.schedule import Clock
 from weedling.utils.training.start import fit_anchors, freeze, starting_model
 
@@ -27,32 +30,81 @@ FEW_STEPS = 300
 BASELINE_TIME = 0.45  # The share of --minutes that is left for --baseline
 
 
+@dataclass(frozen=True)
+class Run:
+    plan: Plan
+    method: type[Supervised]
+    folder: Path
+    device: torch.device
+    resume: tuple[str, Path]  # The script and the folder that continue it
+
+
 def train(options: TrainOptions, method: type[Supervised], script: str, started: float) -> dict[str, Any]:
     """Train, or resume, and return what summary.json holds. `started` is when the wall clock began."""
-    if options.resume is None:
-        plan = make_plan(options, method)
-        select_device(options.device)
-        model = _starting_model(plan)
-        folder = new_run_folder(options.project, options.name, options.exist_ok, plan.dataset.folders)
-        for earlier in (folder, folder / "baseline"):  # What --exist-ok replaces must not pass for this run's.
-            for name in ("opt.yaml", "summary.json", "weights/last.pt"):
-                (earlier / name).unlink(missing_ok=True)
-        plan.save(folder)
-    else:
-        folder, model = find_run(options), None
-        plan = saved_plan(folder, options, method)
-    plan = replace(plan, findings=summary.introduce(plan))
-    with_baseline = getattr(plan.options, "baseline", False)
-    seconds = plan.options.minutes and 60 * plan.options.minutes * (1 - BASELINE_TIME * with_baseline)
-    result = _fit(plan, method, folder, script, Clock(plan.options.steps, seconds, started), model)
-    if with_baseline and "baseline" not in result:
-        say("\nTraining on the labels alone, for comparison.")
-        alone = replace(plan, recipe=labels_alone(plan.recipe))
-        baseline = _fit(alone, Supervised, folder / "baseline", script, Clock(result["steps"], None), None)
-        result["baseline"] = {key: baseline[key] for key in ("AP", "AP50", "best", "last", "steps")}
-        _write_summary(folder, result)
+    device = ranks.own_device(options.device)
+    with ranks.joined(device):
+        begun = begin(options, method, device) if ranks.IS_FIRST and options.resume is None else None
+        folder = ranks.on_first(lambda: begun[2] if begun else find_run(options))
+        plan, model = begun[:2] if begun else (saved_plan(folder, options, method), None)
+        plan = replace(plan, findings=ranks.on_first(lambda: summary.introduce(plan)))
+        run = Run(plan, method, folder, ranks.own_device(plan.options.device), (script, folder))
+        with_baseline = getattr(plan.options, "baseline", False)
+        seconds = plan.options.minutes and 60 * plan.options.minutes * (1 - BASELINE_TIME * with_baseline)
+        result = _fit(run, Clock(plan.options.steps, seconds, started), model)
+        if with_baseline and "baseline" not in result:
+            say("\nTraining on the labels alone, for comparison.")
+            alone = replace(plan, recipe=labels_alone(plan.recipe))
+            baseline = _fit(
+                replace(run, plan=alone, method=Supervised, folder=folder / "baseline"), Clock(result["steps"], None)
+            )
+            result["baseline"] = {key: baseline[key] for key in ("AP", "AP50", "best", "last", "steps")}
+            ranks.on_first(lambda: _write_summary(folder, result))
     summary.conclude(result, folder, plan)
     return result
+
+
+def begin(options: TrainOptions, method: type[Supervised], device: torch.device) -> tuple[Plan, Model, Path]:
+    """Everything that can be refused is checked before the run's folder is made."""
+    plan = make_plan(options, method)
+    model, batch_size = _starting_model(plan), options.batch_size
+    if batch_size < 0:
+        batch_size = ranks.WORLD * fitting_batch(model, device, training_dtype(device, options.precision))
+        say(f"--batch-size -1 is {batch_size} on {describe(device)}.")
+    plan = with_length(plan, method, batch_size)
+    folder = new_run_folder(options.project, options.name, options.exist_ok, plan.dataset.folders)
+    for earlier in (folder, folder / "baseline"):  # What --exist-ok replaces must not pass for this run's.
+        for name in ("opt.yaml", "summary.json", "weights/last.pt"):
+            (earlier / name).unlink(missing_ok=True)
+    plan.save(folder)
+    return plan, model, folder
+
+
+def assemble(run: Run, clock: Clock, model: Model) -> Loop:
+    plan, options = run.plan, run.plan.options
+    dtype = training_dtype(run.device, options.precision)
+    length = f"{clock.steps:,} steps" if clock.steps else f"{options.minutes:g} minutes"
+    where = describe(run.device) + f" in each of {ranks.WORLD} processes" * (ranks.WORLD > 1)
+    say(
+        f"Model: {model.parameter_count():,} parameters, {model.gflops(model.imgsz):.2f} GFLOPs at {model.imgsz} px, "
+        f"scales {' '.join(map(str, model.scales))}. Training for {length} on {where}, "
+        f"in {str(dtype).removeprefix('torch.')}."
+    )
+    if options.epochs and clock.steps and clock.steps < FEW_STEPS:
+        warn(f"--epochs {options.epochs} is only {clock.steps} steps on so few photos. Leave it out for a good model.")
+    student = model.to(run.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    freeze(student, options.freeze)
+    average = MovingAverage(student, plan.recipe.ema)
+    torch.manual_seed(options.seed)
+    loading = Loading(model.imgsz * model.scale, run.device, options.workers, photo_cache(options.cache == "disk"))
+    pictures = run.folder if ranks.IS_FIRST and not options.noplots else None
+    setup = Setup(
+        student, average.model, plan.division, plan.recipe, options.batch_size, options.seed, dtype, loading, pictures
+    )
+    steps = clock.steps or 1000
+    validations = min(options.epochs or 50, max(1, steps // 100), max(10, steps // 500))  # More would tell little.
+    epoch_steps = run.method.epoch_steps(plan.division, options.batch_size)
+    pacing = Pacing(1 if options.noval else validations, epoch_steps, options.save_period, options.patience)
+    return Loop(run.method(setup), average, clock, pacing, run.folder, run.resume)
 
 
 def _starting_model(plan: Plan) -> Model:
@@ -67,73 +119,38 @@ def _starting_model(plan: Plan) -> Model:
     return model
 
 
-def _fit(
-    plan: Plan, method: type[Supervised], folder: Path, script: str, clock: Clock, model: Model | None
-) -> dict[str, Any]:
+def _fit(run: Run, clock: Clock, model: Model | None = None) -> dict[str, Any]:
     """Carry a folder's run to its end, from wherever it stands."""
-    if (folder / "summary.json").exists():
-        say(f"The run in {folder} has finished.")
-        return json.loads(read_text(folder / "summary.json"))
-    last, state = folder / "weights" / "last.pt", None
+    if (run.folder / "summary.json").exists():
+        say(f"The run in {run.folder} has finished.")
+        return json.loads(read_text(run.folder / "summary.json"))
+    last, state = run.folder / "weights" / "last.pt", None
     if last.exists():
         model, state = load_checkpoint(last)
-        if state is None or model.names != plan.names:
+        if state is None or model.names != run.plan.names:
             raise UserError(f"{last} has no training state for these classes. Start a new run with it as --weights.")
-    loop = _assemble(plan, method, folder, script, clock, model or _starting_model(plan))
+    loop = assemble(run, clock, model or _starting_model(run.plan))
     if state:
         loop.restore(state)
-        say(f"Resuming {folder} at step {clock.step}.")
+        say(f"Resuming {run.folder} at step {clock.step}.")
     try:
         loop.run()
-        if not plan.options.noplots:
-            evaluation = (
-                loop.evaluation
-                or loop.validator(load_model(folder / "weights" / "best.pt").to(loop.objective.device))[0]
-            )
-            summary.draw(folder, evaluation, loop.history, plan)
+        return ranks.on_first(lambda: _finish(run, loop))
     finally:
         for store in (*loop.objective.stores, loop.validator.store):
             store.close()
-    result = summary.gather(loop, plan)
-    _write_summary(folder, result)
-    save_checkpoint(last, loop.average.model)
+
+
+def _finish(run: Run, loop: Loop) -> dict[str, Any]:
+    """last.pt loses its training state only once summary.json marks the run as finished."""
+    weights = run.folder / "weights"
+    if not run.plan.options.noplots:
+        evaluation = loop.evaluation or loop.validator(load_model(weights / "best.pt").to(run.device))[0]
+        summary.draw(run.folder, evaluation, loop.history, run.plan)
+    result = summary.gather(loop, run.plan)
+    _write_summary(run.folder, result)
+    save_checkpoint(weights / "last.pt", loop.average.model)
     return result
-
-
-def _assemble(plan: Plan, method: type[Supervised], folder: Path, script: str, clock: Clock, model: Model) -> Loop:
-    options = plan.options
-    device = select_device(options.device)
-    dtype = training_dtype(device, options.precision)
-    length = f"{clock.steps:,} steps" if clock.steps else f"{options.minutes:g} minutes"
-    say(
-        f"Model: {model.parameter_count():,} parameters, {model.gflops(model.imgsz):.2f} GFLOPs at {model.imgsz} px, "
-        f"scales {' '.join(map(str, model.scales))}. Training for {length} on {describe(device)}, "
-        f"in {str(dtype).removeprefix('torch.')}."
-    )
-    if options.epochs and clock.steps and clock.steps < FEW_STEPS:
-        warn(f"--epochs {options.epochs} is only {clock.steps} steps on so few photos. Leave it out for a good model.")
-    student = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-    freeze(student, options.freeze)
-    average = MovingAverage(student, plan.recipe.ema)
-    torch.manual_seed(options.seed)
-    pictures = None if options.noplots else folder
-    setup = Setup(
-        student,
-        average.model,
-        plan.division,
-        plan.recipe,
-        options.batch_size,
-        options.seed,
-        dtype,
-        options.workers,
-        pictures,
-    )
-    # More validations than one in a hundred steps would cost more than they tell.
-    steps = clock.steps or 1000
-    validations = min(options.epochs or 50, max(1, steps // 100), max(10, steps // 500))
-    epoch_steps = method.epoch_steps(plan.division, options.batch_size)
-    pacing = Pacing(1 if options.noval else validations, epoch_steps, options.save_period, options.patience)
-    return Loop(method(setup), average, clock, pacing, folder, script)
 
 
 def _write_summary(folder: Path, result: dict[str, Any]) -> None:

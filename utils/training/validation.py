@@ -5,7 +5,7 @@ import torch
 
 from weedling.models.yolo import Model
 from weedling.utils.data.records import Record
-from weedling.utils.data.store import PhotoStore
+from weedling.utils.data.store import Loading, PhotoStore
 from weedling.utils.inference.detector import read_rows
 from weedling.utils.inference.nms import VALIDATION
 from weedling.utils.metrics import Evaluation
@@ -14,9 +14,9 @@ from weedling.utils.training.objective import named
 
 
 class Validator:
-    def __init__(self, records: list[Record], model: Model, criterion: DetectionLoss, workers: int) -> None:
+    def __init__(self, records: list[Record], criterion: DetectionLoss, loading: Loading) -> None:
         self.records, self.criterion = records, criterion
-        self.store = PhotoStore(records, model.imgsz * model.scale, criterion.device, workers)
+        self.store = PhotoStore(records, loading)
         size = 16 if criterion.device.type == "cuda" else 4
         self.batches = np.array_split(np.arange(len(records)), -(-len(records) // size))
 

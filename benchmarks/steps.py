@@ -1,0 +1,122 @@
+"""The rate of training steps beside that of the bare network passes, measured in turn in one process.
+
+    python -m benchmarks.steps --cfg yolov5s --imgsz 640
+
+The floor is the student's forward and backward passes, and the teacher's forward pass, on a batch that is already on
+the device, at the same precision. On a GPU it is replayed as a CUDA graph, as training is.
+"""
+
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from weedling.utils.cli import COUNT, SIDE, option, run_script
+from weedling.utils.data.synthetic import write_field
+from weedling.utils.devices import autocast, describe, select_device
+from weedling.utils.replay import Replay
+from weedling.utils.ssod.objective import SemiSupervised
+from weedling.utils.training.loop import Loop
+from weedling.utils.training.objective import Supervised
+from weedling.utils.training.options import TrainOptions
+from weedling.utils.training.run import Run, assemble, begin
+from weedling.utils.training.schedule import Clock, learning_rate
+
+CASES = {  # The method, and what its recipe changes
+    "labels alone": (Supervised, "{}"),
+    "semi-supervised, MixPL off": (SemiSupervised, "{ssod: {burn_in: 0, mixpl: {mixup: false, mosaic: false}}}"),
+    "semi-supervised": (SemiSupervised, "{ssod: {burn_in: 0}}"),
+}
+
+
+@dataclass(frozen=True)
+class Options:
+    data: str = option("", "dataset YAML (default: a drawn field)")
+    weights: str = option("", "starting weights (default: random ones, trained on the labels first)")
+    cfg: str = option("yolov5n", "model YAML")
+    imgsz: int = option(256, "side in pixels", type=SIDE)
+    batch_size: int = option(16, "images a step", type=COUNT)
+    warm_up: int = option(150, "steps on the labels first, so that the teacher finds plants", type=COUNT)
+    seconds: float = option(2, "length of each of the five turns", type=float)
+    device: str = option("", "cpu, or a GPU's number")
+    precision: str = option("auto", "as for train.py")
+
+
+def measure(options: Options) -> None:
+    device = select_device(options.device)
+    results = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        data = options.data or str(write_field(Path(scratch) / "field", 128, 2, (options.imgsz,) * 2))
+        learnt = None
+        for case, (method, changes) in CASES.items():
+            (recipe := Path(scratch) / "recipe.yaml").write_text(changes)
+            training = TrainOptions(
+                data, labeled="50%", weights=options.weights, cfg=options.cfg, recipe=str(recipe), scales=(1,),
+                imgsz=options.imgsz, batch_size=options.batch_size, precision=options.precision, project=scratch, noplots=True,
+            )  # fmt: skip
+            plan, model, folder = begin(training, method, device)
+            model.load_state_dict(learnt or model.state_dict())
+            loop = assemble(Run(plan, method, folder, device, ("", folder)), Clock(10**9, None), model)
+            loop.clock.progress = 0.5
+            for _ in range(options.warm_up if learnt is None else 10):
+                _step(loop)
+            learnt = learnt or {key: value.clone() for key, value in loop.average.model.state_dict().items()}
+            results[case] = _rates(loop, options.seconds)
+    print(f"\n{describe(device)}, {options.cfg}, {options.imgsz} px, {options.batch_size} images a step")
+    for case, rates in results.items():
+        print(
+            f"{case:<28}{rates['steps']:7.2f} steps a second; floor {rates['floor']:7.2f}; {rates['share']:.0%} of it"
+        )
+    print(json.dumps(results))
+
+
+def _step(loop: Loop) -> None:
+    loop.step(learning_rate(loop.stepper.settings, loop.clock.step, 0))
+    loop.clock.step += 1
+
+
+def _rates(loop: Loop, seconds: float) -> dict[str, float]:
+    objective, device = loop.objective, loop.objective.device
+    images = objective.batch(loop.clock.step, 0.5).images
+    loop.clock.step += 1
+    taught = objective.unlabelled.count if isinstance(objective, SemiSupervised) else 0
+
+    def passes(images: Tensor) -> Tensor:
+        with autocast(device, objective.setup.dtype):
+            if taught:
+                with torch.no_grad():
+                    loop.average.model.head(loop.average.model.features(images[:taught]))
+            total = loop.student.head(loop.student.features(images)).sum()
+        total.backward()
+        loop.student.zero_grad()
+        return total.detach()
+
+    replayed = Replay(passes, device)
+    jobs: dict[str, Callable[[], object]] = {"steps": lambda: _step(loop), "floor": lambda: replayed(images)}
+    turns = [{name: _rate(job, seconds, device) for name, job in jobs.items()} for _ in range(5)]
+    rates = {name: statistics.median(turn[name] for turn in turns) for name in jobs}
+    found = objective.report()[0].get("pseudo/per_image", 0)
+    return rates | {"share": rates["steps"] / rates["floor"], "pseudo_boxes_a_photo": found}
+
+
+def _rate(job: Callable[[], object], seconds: float, device: torch.device) -> float:
+    def now() -> float:
+        if device.type == "cuda":
+            torch.cuda.synchronize()
+        return time.perf_counter()
+
+    count, started = 0, now()
+    while time.perf_counter() - started < seconds:
+        job()
+        count += 1
+    return count / (now() - started)
+
+
+if __name__ == "__main__":
+    run_script(Options, measure, __doc__)

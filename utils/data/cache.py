@@ -1,0 +1,93 @@
+"""Large photos at the training size, kept in the user's cache so that each is decoded once."""
+
+import contextlib
+import functools
+import hashlib
+import os
+import shutil
+import struct
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+from weedling.utils.errors import UserError
+from weedling.utils.files import user_cache
+from weedling.utils.images import Picture, read_image
+from weedling.utils.inference.letterbox import Letterbox, letterbox
+
+VERSION = 1  # Raise it when decoding changes
+BUDGET_GB = 20
+WORTH_KEEPING = 400_000  # Bytes. A smaller file decodes about as fast as its pixels are read back.
+HEADER = struct.Struct("4I")  # The kept pixels' height and width, and the photo's width and height
+
+
+class PhotoCache:
+    """Entries are lossless, and named by the photo's path, size and times, so a changed photo is decoded again.
+
+    At the budget, what earlier runs used least recently makes room. After that, photos are simply not kept.
+    """
+
+    def __init__(self, folder: Path, budget: float) -> None:
+        self.folder, self.budget = folder, budget
+        self._started = time.time()
+        self._lock = threading.Lock()
+
+    def letterbox(self, file: Path, side: int) -> Letterbox:
+        shape, entry = (side, side), self._entry(file, side)
+        if entry:
+            with contextlib.suppress(OSError, ValueError, struct.error):  # Not there, or cut short
+                data = entry.read_bytes()
+                height, width, *size = HEADER.unpack_from(data)
+                pixels = np.frombuffer(data, np.uint8, offset=HEADER.size).reshape(height, width, 3)
+                os.utime(entry)
+                return letterbox(Picture(pixels, tuple(size)), shape)
+        fitted = letterbox(read_image(file, shape), shape)
+        if entry:
+            left, top, right, bottom = fitted.window
+            data = (
+                HEADER.pack(bottom - top, right - left, *fitted.size) + fitted.pixels[top:bottom, left:right].tobytes()
+            )
+            with contextlib.suppress(OSError), self._lock:  # Training needs no cache.
+                if self._make_room(len(data)):
+                    entry.write_bytes(data)
+        return fitted
+
+    def _entry(self, file: Path, side: int) -> Path | None:
+        try:
+            status = file.stat()
+        except OSError:
+            return None
+        if status.st_size < WORTH_KEEPING or self.budget <= 0:
+            return None
+        key = f"{VERSION} {side} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {file}"
+        return self.folder / hashlib.blake2b(os.fsencode(key), digest_size=16).hexdigest()
+
+    @functools.cached_property
+    def _older(self) -> list[tuple[float, int, Path]]:
+        """What was there when this run first wrote, the most recently used first."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        entries = [(status.st_mtime, status.st_size, file) for file in self.folder.iterdir() if (status := file.stat())]
+        self._used = sum(size for _, size, _ in entries)
+        self.budget = min(self.budget, (self._used + shutil.disk_usage(self.folder).free) / 2)
+        return sorted(entries, reverse=True)
+
+    def _make_room(self, size: int) -> bool:
+        older = self._older
+        while older and self._used + size > self.budget:
+            _, freed, file = older.pop()
+            if file.stat().st_mtime < self._started:
+                file.unlink()
+                self._used -= freed
+        fits = self._used + size <= self.budget
+        self._used += size * fits
+        return fits
+
+
+def photo_cache(on_disk: bool) -> PhotoCache:
+    try:
+        budget = float(os.environ.get("WEEDLING_CACHE_GB", BUDGET_GB))
+    except ValueError:
+        raise UserError("WEEDLING_CACHE_GB must be a number of gigabytes.") from None
+    return PhotoCache(user_cache() / "photos", budget * 1e9 * on_disk)
