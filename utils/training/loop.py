@@ -57,7 +57,7 @@ class Loop:
         self.folder, self.resume = folder, resume
         self.student = setup.student
         self.stepper = Stepper(
-            [self.student, objective.extra], average, setup.recipe.optimiser, setup.batch_size, setup.dtype
+            self.student, objective.extra, average, setup.recipe.optimiser, setup.batch_size, setup.dtype
         )
         self.validator = Validator(setup.division.val, objective.criterion, setup.loading)
         self.history = History()
@@ -65,7 +65,7 @@ class Loop:
         self.evaluation: Evaluation | None = None  # Of best.pt, if this process validated it
         self._saved_at = time.monotonic()
         self._learn = Replay(self._learn_once, objective.device, enabled=ranks.WORLD == 1)
-        self._loss = ranks.synchronised(objective.loss, [self.student, objective.extra])
+        self._loss = ranks.synchronised(objective.loss, self.student)
         self._term_names: list[str] = []
         self._unsettled: tuple[int, list[str], Download] | None = None
 

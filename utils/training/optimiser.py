@@ -1,6 +1,5 @@
 """One optimiser step and the moving average after it. A step that is not finite changes nothing."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -17,10 +16,17 @@ class Stepper:
     """Decides everything on the device, so a GPU never waits for it."""
 
     def __init__(
-        self, modules: Sequence[nn.Module], average: MovingAverage, settings: Optimiser, batch: int, dtype: torch.dtype
+        self,
+        student: nn.Module,
+        extra: nn.Module,
+        average: MovingAverage,
+        settings: Optimiser,
+        batch: int,
+        dtype: torch.dtype,
     ) -> None:
         self.settings, self.average = settings, average
-        self.parameters = [p for module in modules for p in module.parameters() if p.requires_grad]
+        self.parameters = [p for p in (*student.parameters(), *extra.parameters()) if p.requires_grad]
+        self._extra = list(extra.parameters())
         device = self.parameters[0].device
         # The loss is a sum over the batch, so a decay that is added to the gradient grows with the batch too.
         decay = settings.weight_decay * (1 if settings.name == "AdamW" else batch / NOMINAL_BATCH)
@@ -44,6 +50,9 @@ class Stepper:
     def step(self, loss: Tensor, rates: Tensor) -> Tensor:
         """`rates` holds the learning rate and the average's. Returns whether the step was taken."""
         (loss * self.loss_scale).backward()
+        for parameter in self._extra:  # Used in some steps only, so DistributedDataParallel doesn't hold them.
+            if parameter.grad is not None:
+                ranks.average(parameter.grad)
         statistics = ranks.average(self.average.statistics)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
         finite = (norm + ranks.average(loss.detach().clone()) + statistics.sum()).isfinite()
