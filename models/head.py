@@ -33,7 +33,10 @@ class Detect(nn.Module):
 
     def set_priors(self, scale: int) -> None:
         """Start by expecting about 8 objects in a 640-pixel image, of any class alike."""
-        for bias, stride in zip((p for p in self.m.parameters() if p.ndim == 1), self.strides, strict=True):
+        for conv, stride in zip(self.m, self.strides, strict=True):
+            weight, bias = conv.parameters()
+            # Random class weights would send large gradients into a pretrained neck. A lone class is never trained.
+            weight.data.unflatten(0, (-1, self.fields))[:, BOX_FIELDS:] = 0
             fields = bias.data.view(-1, self.fields)
             fields[:, 4] += math.log(8 / (640 * scale / stride) ** 2)
             fields[:, BOX_FIELDS:] += math.log(0.6 / (self.fields - BOX_FIELDS - 0.99999))

@@ -21,7 +21,8 @@ def local_path(entry: str, base: Path, where: object) -> Path:
         )
     if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", entry):
         raise UserError(f"{where}: {entry} is on a Windows drive. Write it relative to the file that names it.")
-    return Path(os.path.abspath(base / os.path.expanduser(entry.replace("\\", "/"))))
+    on_disk = os.fsdecode(entry.encode(errors="surrogateescape"))  # Names are UTF-8, whatever the locale says.
+    return Path(os.path.abspath(base / os.path.expanduser(on_disk.replace("\\", "/"))))
 
 
 def walk(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> Iterator[Path]:

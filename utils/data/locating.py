@@ -58,8 +58,8 @@ def names_dataset(entry: str) -> bool:
 
 def _holding_data(spec: Spec, roots: list[Path]) -> Path | None:
     """An archive is often unpacked into a folder of its own, so a published dataset may lie one folder deeper."""
-    entries = [entry.partition("#")[0] or entry for part in ("train", "labeled", "val") for entry in spec.parts[part]]
-    entries = [entry for entry in entries if not names_dataset(entry)]
+    entries = [entry for part in ("train", "labeled", "val") for entry in spec.parts[part] if not names_dataset(entry)]
+    entries += [entry.partition("#")[0] for entry in entries]
     for root in roots:
         inner = sorted(root.glob("*/")) if spec.origin and spec.path else []
         for folder in (root, *inner):

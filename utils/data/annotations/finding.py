@@ -152,5 +152,7 @@ def _pair(photos: Iterable[Path], entries: list[tuple[str, Source]]) -> tuple[di
 
 
 def _normal(name: str) -> str:
-    """macOS and other systems spell accented letters differently."""
-    return unicodedata.normalize("NFC", name)
+    """macOS and other systems spell accented letters differently, and an ASCII locale escapes them."""
+    if name.isascii():
+        return name
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="surrogateescape"))

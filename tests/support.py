@@ -1,0 +1,87 @@
+"""What several test files share."""
+
+import hashlib
+import importlib
+import json
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+
+from weedling.models.checkpoint import load_model
+from weedling.utils.cli import parse
+from weedling.utils.data.dataset import open_dataset
+from weedling.utils.data.synthetic import write_field
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference material is not beside the repository")
+
+
+def words(flags, values):
+    pairs = [(f"--{key.replace('_', '-')}", str(value)) for key, value in values.items()]
+    return [*shlex.split(flags), *(word for pair in pairs for word in pair)]
+
+
+def run(script, flags="", **values):
+    """Run a script in this process, through its own option parser."""
+    module = importlib.import_module(f"weedling.{script}")
+    return module.run(parse(module.run.__annotations__["options"], "", words(flags, values)))
+
+
+def command(script, flags="", **values):
+    return [sys.executable, str(ROOT / f"{script}.py"), *words(flags, values)]
+
+
+def shell(script, flags="", env=None, **values):
+    return subprocess.run(command(script, flags, **values), capture_output=True, text=True, env=env, timeout=300)
+
+
+def small_field(folder, train=12, val=4):
+    return write_field(folder, train, val, size=(128, 96))
+
+
+def photo(file, size=(200, 100), **saving):
+    """Noise that differs from file to file."""
+    file.parent.mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(list(hashlib.md5(str(file).encode()).digest()))
+    Image.fromarray(rng.integers(0, 256, (size[1], size[0], 3), np.uint8)).save(file, **saving)
+    return file
+
+
+def write(file, content):
+    file.parent.mkdir(parents=True, exist_ok=True)
+    if not isinstance(content, str | bytes):
+        content = yaml.safe_dump(content, sort_keys=False) if file.suffix == ".yaml" else json.dumps(content)
+    file.write_bytes(content.encode() if isinstance(content, str) else content)
+    return file
+
+
+def opened(folder, **keys):
+    """A dataset of the photos in images/train, with one more to validate on."""
+    photo(folder / "images" / "val" / "held.jpg")
+    content = {"train": "images/train", "val": "images/val", "names": ["crop", "weed"]} | keys
+    return open_dataset(str(write(folder / "data.yaml", {k: v for k, v in content.items() if v is not None})))
+
+
+def rows(dataset, image):
+    """A photo's labels as sorted (class name, left, top, right, bottom) in pixels."""
+    from weedling.utils.images import image_geometry
+
+    record, size = dataset.annotations.read(image), image_geometry(image)[0]
+    names = [*dataset.names, "ignored"]
+    boxes = (record.boxes.astype(float) * (size * 2)).round(2).tolist()
+    return sorted((names[index], *box) for index, box in zip(record.classes, boxes, strict=True))
+
+
+def fingerprint(folder):
+    return {path: path.is_file() and hashlib.md5(path.read_bytes()).hexdigest() for path in folder.rglob("*")}
+
+
+def weights_of(file):
+    return {key: tensor.numpy().tobytes() for key, tensor in load_model(Path(file)).state_dict().items()}

@@ -1,0 +1,143 @@
+"""Boxes follow pixels: each plant is a rectangle of its own colour, and is looked for after every augmentation."""
+
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from weedling.utils.data.augment import Augment, Views, cut_out, distort, make_views, mirror_photos, recolour
+from weedling.utils.data.store import Order, Photos
+from weedling.utils.data.streams import quads
+from weedling.utils.data.targets import Targets
+from weedling.utils.images import Picture
+from weedling.utils.inference.letterbox import GREY, letterbox
+from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
+
+SIDE = 96
+seeds = st.integers(0, 10**6)
+shares = st.floats(0, 1)
+
+
+def photos(rng):
+    """Three black photos of random shapes. Photo i has one plant, of class i, drawn in channel i."""
+    pixels, windows, boxes = np.full((3, SIDE, SIDE, 3), GREY, np.uint8), [], []
+    for index in range(3):
+        width, height = rng.permutation([SIDE, rng.integers(50, SIDE + 1)])
+        left, top = (SIDE - width) // 2, (SIDE - height) // 2
+        w, h = rng.integers(12, 40, 2)
+        x, y = left + rng.integers(width - w + 1), top + rng.integers(height - h + 1)
+        pixels[index, top : top + height, left : left + width] = 0
+        pixels[index, y : y + h, x : x + w, index] = 255
+        windows.append([left, top, left + width, top + height])
+        boxes.append([x, y, x + w, y + h])
+    targets = Targets(np.arange(3), np.array(boxes, float), np.arange(3), np.array([0.2, 0.4, 0.6]), np.ones(3))
+    return Photos(torch.from_numpy(pixels), np.array(windows, float), targets)
+
+
+def inside(box, margin):
+    centres = np.arange(SIDE) + 0.5
+    across, down = ((centres > box[axis] - margin) & (centres < box[axis + 2] + margin) for axis in (0, 1))
+    return down[:, None] & across
+
+
+def assert_boxes_fit(views, brightness=1.0):
+    np.testing.assert_allclose(views.targets.scores, 0.2 * (views.targets.classes + 1))
+    for index, image in enumerate(views.images.numpy()):
+        for channel in range(3):
+            lit = image[channel] > 0.75 * brightness
+            own = views.targets.boxes[(views.targets.image == index) & (views.targets.classes == channel)]
+            for box in own:
+                assert lit[inside(box, -1)].all()
+            for box in own:
+                lit &= ~inside(box, 1)
+            rows, columns = np.nonzero(lit)  # Only slivers at the view's edge may lose their boxes.
+            assert (np.min([rows, columns, SIDE - 1 - rows, SIDE - 1 - columns], 0) < 20).all()
+            assert not len(own) or lit.sum() < 600
+
+
+@given(seeds, shares, st.floats(0, 0.5), st.floats(0, 0.2), shares, shares)
+def test_boxes_follow_mosaic_zoom_shift_and_mirroring(seed, mosaic, scale, translate, fliplr, flipud):
+    rng = np.random.default_rng(seed)
+    views = make_views(photos(rng), quads(3, rng), Augment(mosaic, scale, translate, fliplr, flipud), rng)
+    assert views.images.shape == (3, 3, SIDE, SIDE)
+    assert_boxes_fit(views)
+
+
+@given(seeds)
+def test_with_everything_off_a_view_is_its_photo(seed):
+    rng = np.random.default_rng(seed)
+    plain = photos(rng)
+    even = np.flatnonzero((plain.windows[:, :2] + plain.windows[:, 2:] == SIDE).all(1))
+    views = make_views(plain, np.arange(3)[:, None].repeat(4, 1), Augment(), rng)
+    torch.testing.assert_close(views.images[even], plain.pixels[even].permute(0, 3, 1, 2) / 255, atol=1e-3, rtol=0)
+    np.testing.assert_allclose(views.targets.boxes, plain.targets.boxes, atol=0.5)
+
+
+@given(seeds)
+def test_boxes_follow_the_weak_view_and_the_pseudo_mosaic(seed):
+    rng = np.random.default_rng(seed)
+    views = pseudo_mosaic(mirror_photos(photos(rng), rng.random(3) < 0.5), rng)
+    assert len(views.targets) == 4 and (views.targets.boxes[:, 2:] - views.targets.boxes[:, :2]).max() < 20
+    assert_boxes_fit(views)
+
+
+@given(seeds)
+def test_pseudo_mixup_blends_with_the_step_before_and_keeps_both_sets_of_boxes(seed):
+    rng, mixup = np.random.default_rng(seed), PseudoMixup()
+    earlier, later = (make_views(photos(rng), quads(3, rng), Augment(), rng) for _ in range(2))
+    assert mixup(earlier) is earlier
+    mixed = mixup(later)
+    np.testing.assert_array_equal(mixed.targets.boxes[:3], later.targets.boxes)
+    assert len(mixed.targets) == 6
+    assert_boxes_fit(Views(mixed.images - later.images / 2, mixed.targets[3:]), brightness=0.5)
+
+
+@given(seeds)
+def test_colour_and_blur_move_nothing(seed):
+    rng = np.random.default_rng(seed)
+    images = torch.full((4, 3, SIDE, SIDE), 0.1)
+    images[:, :, 20:50, 30:70] = 0.5
+    targets = photos(rng).targets
+    views = distort(
+        Views(images, targets), Augment(hsv_h=0.1, hsv_s=0.7, hsv_v=0.4, contrast=0.2, grey=0.5, blur=1), rng
+    )
+    for image in views.images.mean(1).numpy():
+        rows, columns = np.nonzero(image > (image.min() + image.max()) / 2)
+        assert (columns.min(), rows.min(), columns.max(), rows.max()) == (30, 20, 69, 49)
+    assert views.targets is targets
+
+
+def test_greying_gives_luma_and_hue_leaves_grey_alone():
+    rng, green = np.random.default_rng(0), torch.tensor([0.2, 0.8, 0.1]).view(1, 3, 1, 1)
+    torch.testing.assert_close(recolour(green.clone(), Augment(grey=1), rng), torch.full((1, 3, 1, 1), 0.5408))
+    grey = torch.full((5, 3, 2, 2), 0.3)
+    torch.testing.assert_close(recolour(grey.clone(), Augment(hsv_h=0.5, hsv_s=0.9), rng), grey)
+    assert (recolour(green.clone(), Augment(hsv_h=0.5), rng) - green).abs().max() > 0.05
+
+
+@given(seeds)
+def test_cutout_drops_the_boxes_that_it_hides(seed):
+    corners = np.stack(np.meshgrid(*[np.arange(0, SIDE, 4)] * 2), -1).reshape(-1, 2)
+    cells = np.hstack([corners, corners + 4]).astype(float)
+    targets = Targets.certain(np.zeros(len(cells), int), cells, np.arange(len(cells)))
+    views = cut_out(Views(torch.zeros(1, 3, SIDE, SIDE), targets), 1, np.random.default_rng(seed))
+    hidden = torch.nn.functional.avg_pool2d((views.images[:, 0] > 0).float(), 4).flatten()
+    assert views.targets.classes.tolist() == torch.nonzero(hidden < 0.7).flatten().tolist()
+
+
+@given(st.integers(40, 900), st.integers(40, 900), st.sampled_from([(96, 96), (64, 128), (160, 96)]))
+def test_letterboxed_boxes_go_back_to_the_photo(width, height, shape):
+    pixels, box = np.zeros((height, width, 3), np.uint8), [width // 4, height // 2, 3 * width // 4, height]
+    pixels[box[1] : box[3], box[0] : box[2]] = 255
+    fitted = letterbox(Picture(pixels, (width, height)), shape)
+    rows, columns = np.nonzero(fitted.pixels[..., 0] > 127)
+    found = fitted.to_photo(np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]))
+    assert fitted.pixels.shape == (*shape, 3)
+    np.testing.assert_allclose(found[0], box, atol=max(1, height / shape[0], width / shape[1]))
+
+
+@given(st.integers(1, 30), st.integers(1, 50))
+def test_each_pass_shows_each_photo_once_from_wherever_it_is_read(size, count):
+    whole = Order(size, [1]).at(0, size * count)
+    assert (np.sort(whole.reshape(count, size), 1) == np.arange(size)).all()
+    np.testing.assert_array_equal(Order(size, [1]).at((size - 1) * count, count), whole[-count:])
