@@ -16,18 +16,18 @@ def check_scales(scales: Sequence[int]) -> tuple[int, ...]:
     return ordered
 
 
-def split(images: Tensor, scales: Sequence[int]) -> Tensor:
-    """[B, 3, H, W] at the largest scale to tiles of the base size, B at a time: by scale, row and column."""
+def split(images: Tensor, scales: Sequence[int]) -> list[Tensor]:
+    """[B, 3, H, W] at the largest scale to tiles of the base size: by scale, row and column."""
     tiles = []
     for scale in scales:
         view = images if scale == scales[-1] else F.avg_pool2d(images, scales[-1] // scale)
         tiles += [tile for row in _parts(view, scale, 2) for tile in _parts(row, scale, 3)]
-    return torch.cat(tiles)
+    return tiles
 
 
-def merge(maps: Tensor, scales: Sequence[int]) -> Tensor:
+def merge(features: Sequence[Tensor], scales: Sequence[int]) -> Tensor:
     """The features of `split`'s tiles, put back in place and max-pooled to the base size, base channels first."""
-    tiles = iter(_parts(maps, sum(scale * scale for scale in scales), 0))
+    tiles = iter(features)
     merged = []
     for scale in scales:
         whole = torch.cat([torch.cat([next(tiles) for _ in range(scale)], 3) for _ in range(scale)], 2)

@@ -43,11 +43,14 @@ class Model(nn.Module):
     `imgsz` is the side of the base scale that the model was trained at, so its input is `imgsz * scale` pixels.
     """
 
-    def __init__(self, config: dict[str, Any], names: Sequence[str], scales: Sequence[int] = (1,), imgsz: int = 640):
+    def __init__(
+        self, config: dict[str, Any], names: Sequence[str], scales: Sequence[int] = (1,), imgsz: int = 640
+    ) -> None:
         super().__init__()
         self.names = tuple(names)
         self.scales = multiscale.check_scales(scales)
         self.imgsz = imgsz
+        self.tiles_apart = False  # A backbone pass for each tile, for run-times that have no batch axis
         self.model = nn.ModuleList()
         self.sources: list[list[int]] = []
         self.inputs: list[Output] = []  # What each layer takes in.
@@ -78,14 +81,27 @@ class Model(nn.Module):
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The neck's outputs, finest first."""
-        tiled = self.scale > 1
-        kept = {IMAGE: multiscale.split(images, self.scales) if tiled else images}
-        for index, (layer, sources) in enumerate(zip(self.model[:-1], self.sources, strict=False)):
-            if tiled and index == len(self.config["backbone"]):
-                kept = {source: multiscale.merge(maps, self.scales) for source, maps in kept.items()}
-            kept[index] = layer(*[kept[source] for source in sources])
-            kept = {source: maps for source, maps in kept.items() if self._last_use.get(source, 0) > index}
+        backbone = range(len(self.config["backbone"]))
+        if self.scale == 1:
+            kept = self._run({IMAGE: images}, backbone)
+        else:
+            tiles = multiscale.split(images, self.scales)
+            if self.tiles_apart:
+                passes = [self._run({IMAGE: tile}, backbone) for tile in tiles]
+                parts = {source: [each[source] for each in passes] for source in passes[0]}
+            else:
+                together = self._run({IMAGE: torch.cat(tiles)}, backbone)
+                parts = {source: list(maps.chunk(len(tiles))) for source, maps in together.items()}
+            kept = {source: multiscale.merge(maps, self.scales) for source, maps in parts.items()}
+        kept = self._run(kept, range(len(backbone), len(self.model) - 1))
         return [kept[source] for source in self.sources[-1]]
+
+    def _run(self, kept: dict[int, Tensor], layers: range) -> dict[int, Tensor]:
+        """From the outputs that these layers read to those that later ones do."""
+        for index in layers:
+            kept[index] = self.model[index](*[kept[source] for source in self.sources[index]])
+            kept = {source: maps for source, maps in kept.items() if self._last_use.get(source, 0) > index}
+        return kept
 
     def fused(self) -> "Model":
         """A copy for inference, with batch norm folded away."""

@@ -41,8 +41,22 @@ def read(folder, name, content, **keys):
         f"1 0.1 0.1 0.3 0.2 0.15 0.4\n{CROP}",
         f"{WEED}\n0 0.8 0.5 1 0.75 0.8 1 0.6 0.75 0.5",
     ],
-    ids="clean windows old-mac tabs commas comma-space decimal-commas quoted repeated float-ids confidence "
-    "past-the-edge polygon-and-box oriented-with-confidence".split(),  # noqa: SIM905
+    ids=[
+        "clean",
+        "windows",
+        "old-mac",
+        "tabs",
+        "commas",
+        "comma-space",
+        "decimal-commas",
+        "quoted",
+        "repeated",
+        "float-ids",
+        "confidence",
+        "past-the-edge",
+        "polygon-and-box",
+        "oriented-with-confidence",
+    ],
 )
 def test_yolo_files_as_people_save_them(tmp_path, text):
     assert read(tmp_path, "labels/train/a.TXT", text) == PLANTS

@@ -73,7 +73,7 @@ def test_a_widened_model_starts_with_the_outputs_of_the_shrunken_image(scales):
 def test_tiles_are_source_pixels_and_go_back_in_place():
     images = torch.rand(2, 3, 8, 12)
     tiles = multiscale.split(images, (1, 2))
-    assert torch.equal(tiles[4:6], images[:, :, :4, 6:])  # The upper right ones
+    assert torch.equal(tiles[2], images[:, :, :4, 6:])  # The upper right ones
     expected = torch.cat([F.avg_pool2d(images, 2), F.max_pool2d(images, 2)], 1)
     assert torch.equal(multiscale.merge(tiles, (1, 2)), expected)
 

@@ -35,11 +35,12 @@ class Exported(nn.Module):
         return torch.cat([centre - half, centre + half, best, classes.float()], 2)
 
 
-def trace_onnx(model: Model, info: ModelInfo, opset: int) -> onnx.ModelProto:
+def trace_onnx(model: Model, info: ModelInfo, opset: int, tiles_apart: bool) -> onnx.ModelProto:
     slots = 2 if info.layout == "ultralytics" else 1
     axes = {INPUT: {0: "batch", 2: "height", 3: "width"}, OUTPUT: {0: "batch", slots: "anchors"}}
     buffer = io.BytesIO()
     with _tracing(model, info) as (network, example):
+        network.model.tiles_apart = tiles_apart
         # The newer exporter can't write opsets below 18, which JetPack's TensorRT needs.
         torch.onnx.export(
             network,
@@ -67,7 +68,7 @@ def write_torchscript(model: Model, info: ModelInfo, file: Path) -> None:
 
 
 @contextlib.contextmanager
-def _tracing(model: Model, info: ModelInfo) -> Iterator[tuple[nn.Module, Tensor]]:
+def _tracing(model: Model, info: ModelInfo) -> Iterator[tuple[Exported, Tensor]]:
     network = Exported(model, info.layout).eval()
     if info.fixed:
         network.model.head.fix_shape(*info.shape)

@@ -1,9 +1,10 @@
-"""INT8 through Q/DQ nodes, calibrated on photos."""
+"""INT8 through Q/DQ nodes, calibrated on photos. The head's convolutions and the box decoding stay in FP32."""
 
 import logging
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,49 +14,49 @@ from weedling.utils.inference.info import ModelInfo, as_input
 from weedling.utils.optional import require
 
 
+class _Feed:
+    """Batches, as ONNX Runtime's calibrator asks for them."""
+
+    def __init__(self, images: np.ndarray, size: int) -> None:
+        self._batches = (images.take(range(at, at + size), 0, mode="wrap") for at in range(0, len(images), size))
+
+    def get_next(self) -> dict[str, np.ndarray] | None:
+        return next(({INPUT: as_input(batch)} for batch in self._batches), None)
+
+
 def quantise(
     model: onnx.ModelProto, info: ModelInfo, images: np.ndarray, target: str
 ) -> tuple[onnx.ModelProto, ModelInfo]:
-    import os
+    """Each run-time wants its Q/DQ nodes placed differently.
 
+    ONNX Runtime stays in integers only where every node is quantised. TensorRT and OpenVINO want only what enters a
+    convolution, and fuse the activation after it. TensorRT also wants signed, symmetric values and a float bias.
+    """
     tools = require("onnxruntime.quantization", "--int8", "onnxruntime")
     nodes = body(model)
-    convs = [n for n in nodes if n.op_type == "Conv"]
-    skip = int(os.environ.get("SKIP", 0))
-    head = last_convolutions(nodes)
-    nodes = nodes[nodes.index(convs[skip]) :]
-    nodes = [n for n in nodes if n not in head]
-    size = info.batch or 1
-    batches = iter(
-        np.split(np.resize(images, (-(-len(images) // size) * size, *images.shape[1:])), -(-len(images) // size))
-    )
-
-    class Feed:
-        def get_next(self):
-            return next(({INPUT: as_input(batch)} for batch in batches), None)
-
-    extra = {"CalibMovingAverage": bool(int(os.environ.get("MA", 0)))}
+    head = {node.name for node in last_convolutions(nodes)}
+    nodes = [node for node in nodes if node.name not in head and (target == "onnx" or node.op_type == "Conv")]
+    settings: dict[str, Any] = {"ActivationSymmetric": target == "engine"}
     if target != "onnx":
-        nodes = [n for n in nodes if n.op_type == "Conv"]
-        extra |= {
-            "OpTypesToExcludeOutputQuantization": ["Conv"],
-            "QuantizeBias": False,
-            "ActivationSymmetric": target == "engine",
-        }
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(model, Path(folder) / "a.onnx")
-        logging.disable(logging.WARNING)
-        tools.quantize_static(
-            Path(folder) / "a.onnx",
-            Path(folder) / "b.onnx",
-            Feed(),
-            per_channel=True,
-            activation_type=tools.QuantType.QInt8 if target == "engine" else tools.QuantType.QUInt8,
-            nodes_to_quantize=[n.name for n in nodes],
-            op_types_to_quantize=list({n.op_type for n in nodes}),
-            extra_options=extra,
-        )
-        logging.disable(logging.NOTSET)
-        result = onnx.load(Path(folder) / "b.onnx")
-    info = replace(info, precision="int8")
-    return labelled(result, info), info
+        settings |= {"OpTypesToExcludeOutputQuantization": ["Conv"], "QuantizeBias": False}
+    with tempfile.TemporaryDirectory() as scratch:
+        plain, quantised = Path(scratch) / "plain.onnx", Path(scratch) / "int8.onnx"
+        onnx.save(model, plain)
+        logging.disable(logging.WARNING)  # Its advice is for graphs that it has not been told about.
+        try:
+            tools.quantize_static(
+                plain,
+                quantised,
+                _Feed(images, info.batch or 1),
+                per_channel=True,
+                # Processors without VNNI add pairs of products in 16 bits, which 8-bit weights overflow.
+                reduce_range=target != "engine",
+                activation_type=tools.QuantType.QInt8 if target == "engine" else tools.QuantType.QUInt8,
+                nodes_to_quantize=[node.name for node in nodes],
+                op_types_to_quantize=sorted({node.op_type for node in nodes}),
+                extra_options=settings,
+            )
+        finally:
+            logging.disable(logging.NOTSET)
+        info = replace(info, precision="int8")
+        return labelled(onnx.load(quantised), info), info

@@ -83,7 +83,7 @@ class _Job:
             "--batch-size": info.fixed and options.batch_size not in (None, info.batch),
             f"{asked} from {info.precision}": info.precision not in ("fp32", asked),
             "--include torchscript": "torchscript" in options.include,
-            "--include ncnn": "ncnn" in options.include and (info.batch, info.precision) != (1, "fp32"),
+            "--include ncnn": "ncnn" in options.include and (info.batch, info.scale, info.precision) != (1, 1, "fp32"),
             "--include onnx": "onnx" in options.include and not options.int8 and not options.output,
         }
         for what in filter(needs_checkpoint.get, needs_checkpoint):
@@ -92,26 +92,26 @@ class _Job:
             )
         return replace(info, shape=shape)
 
-    @functools.cached_property
-    def plain_graph(self) -> onnx.ModelProto:
+    def _plain_graph(self, tiles_apart: bool) -> onnx.ModelProto:
         if self.from_onnx:
             return graph.labelled(graph.read_graph(self.file)[0], self.info)
         from weedling.utils.export.from_torch import trace_onnx
 
-        model = trace_onnx(self.reference.model, self.info, self.options.opset)  # type: ignore[attr-defined]
+        model = trace_onnx(self.reference.model, self.info, self.options.opset, tiles_apart)  # type: ignore[attr-defined]
         if self.options.simplify:
             model = require("onnxslim", "--simplify").slim(model)
         return graph.labelled(model, self.info)
 
     def _graph(self, target: str) -> tuple[onnx.ModelProto, ModelInfo]:
         """The graph that a format is made from. OpenVINO and NCNN halve their own weights."""
+        model = self._plain_graph(tiles_apart=target == "ncnn")
         if self.precision == self.info.precision:
-            return self.plain_graph, self.info
+            return model, self.info
         if self.precision == "int8":
-            return quantise(self.plain_graph, self.info, self.samples.images(CALIBRATED, self.info.shape), target)
+            return quantise(model, self.info, self.samples.images(CALIBRATED, self.info.shape), target)
         if target in ENDINGS:
-            return self.plain_graph, replace(self.info, precision="fp16")
-        return graph.to_half(self.plain_graph, self.info)
+            return model, replace(self.info, precision="fp16")
+        return graph.to_half(model, self.info)
 
     def write(self, name: str, builder: EngineBuilder | None = None, target: str | None = None) -> Path:
         """One format. `target` is the run-time that an ONNX graph is meant for, if not ONNX Runtime."""

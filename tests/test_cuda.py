@@ -1,0 +1,75 @@
+"""What only a GPU can show. Skipped without one."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import run
+
+import weedling
+from weedling.models.checkpoint import load_model
+from weedling.utils.inference.cuda import Gpu
+from weedling.utils.replay import Replay
+from weedling.utils.training.loop import Loop
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+
+
+def weights(name):
+    return torch.cat(
+        [p.detach().flatten() for p in load_model(Path(f"runs/train/{name}/weights/last.pt")).parameters()]
+    )
+
+
+@pytest.mark.parametrize("optimiser", ["SGD", "AdamW"])
+def test_replayed_steps_learn_what_plain_steps_and_a_cpu_learn(field, trained, monkeypatch, optimiser):
+    flags = f"--labeled 8 --imgsz 96 --scales 1 --steps 8 --noplots --precision fp32 --optimizer {optimiser}"
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    run("train", f"{flags} --name replayed", data=field, weights=trained)
+    run("train", f"{flags} --name cpu --device cpu", data=field, weights=trained)
+    monkeypatch.setattr(Replay, "__call__", lambda self, *arguments: self.function(*arguments))
+    run("train", f"{flags} --name plain", data=field, weights=trained)
+    moved = (weights("cpu") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
+    assert moved > 0 and all((weights("replayed") - weights(other)).norm() < 0.1 * moved for other in ("plain", "cpu"))
+
+
+@pytest.mark.parametrize("flags", ["--precision bf16 --scales 1 2", "--precision fp16 --scales 1 --batch-size -1"])
+def test_mixed_precision_trains_and_resumes(field, trained, monkeypatch, flags):
+    step = Loop.step
+
+    def stopping(self, rate):
+        if self.clock.step == 20:
+            self.save()
+            raise KeyboardInterrupt
+        step(self, rate)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Loop, "step", stopping)
+        run("train_ssod", f"--labeled 32 --imgsz 96 --steps 40 {flags}", data=field, weights=trained)
+    summary = run("train_ssod", "--resume")
+    assert summary["pseudo_boxes"] > 0 and summary["skipped_steps"] < 5 and summary["last"]["AP"] > 0.05
+    assert run("val", "--noplots")["AP"] == pytest.approx(summary["AP"], abs=0.01)
+
+
+def test_a_gpu_gives_a_cpus_boxes(field, trained):
+    photo = field.parent / "images/val/val_00000.jpg"
+    expected = weedling.load(trained, device="cpu", conf_thres=0.05)(photo)[:2]
+    (script,) = run("export", "--include torchscript", weights=trained, output=".")
+    for file, half, pixels, score in (
+        (trained, False, 0.01, 1e-4),
+        (trained, True, 1, 0.02),
+        (script, False, 0.5, 0.002),
+    ):
+        found = weedling.load(file, device="0", half=half, conf_thres=0.05)(photo)[:2]
+        np.testing.assert_allclose(found.boxes, expected.boxes, atol=pixels)
+        np.testing.assert_allclose(found.scores, expected.scores, atol=score)
+
+
+def test_an_engines_buffers_go_to_the_gpu_and_back():
+    gpu = Gpu()
+    for size in (10, 1_000_000):
+        sent, received = np.arange(size, dtype=np.float32), np.zeros(size, np.float32)
+        gpu.send("images", sent), gpu.receive("images", received)
+        np.testing.assert_array_equal(received, sent)
+    assert gpu.name == torch.cuda.get_device_name()
