@@ -57,9 +57,18 @@ def measure(options: Options) -> None:
         for case, (method, changes) in CASES.items():
             (recipe := Path(scratch) / "recipe.yaml").write_text(changes)
             training = TrainOptions(
-                data, labeled="50%", weights=options.weights, cfg=options.cfg, recipe=str(recipe), scales=(1,),
-                imgsz=options.imgsz, batch_size=options.batch_size, precision=options.precision, project=scratch, noplots=True,
-            )  # fmt: skip
+                data,
+                labeled="50%",
+                weights=options.weights,
+                cfg=options.cfg,
+                recipe=str(recipe),
+                scales=(1,),
+                imgsz=options.imgsz,
+                batch_size=options.batch_size,
+                precision=options.precision,
+                project=scratch,
+                noplots=True,
+            )
             plan, model, folder = begin(training, method, device)
             model.load_state_dict(learnt or model.state_dict())
             loop = assemble(Run(plan, method, folder, device, ("", folder)), Clock(10**9, None), model)

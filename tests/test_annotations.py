@@ -144,7 +144,12 @@ FORMATS = {
     "roboflow coco": ("images/train/_annotations.coco.json", coco()),
     "coco from windows": ("annotations.json", "\ufeff" + json.dumps(coco(), indent=1).replace("\n", "\r\n")),
     "voc": ("annotations/train/a.xml", voc(*PLANTS)),
-    "voc of a larger copy": ("images/train/a.xml", voc(*[(n, *(2 * v for v in b)) for n, *b in PLANTS], size="<size><width>400</width><height>200</height></size>")),
+    "voc of a larger copy": (
+        "images/train/a.xml",
+        voc(
+            *[(n, *(2 * v for v in b)) for n, *b in PLANTS], size="<size><width>400</width><height>200</height></size>"
+        ),
+    ),
     "voc without a size": ("images/train/a.xml", voc(*PLANTS, size="<size><width>0</width><height>0</height></size>")),
     "via": ("via_region_data.json", {"a.jpg123": VIA}),
     "via project": ("via_region_data.json", {"_via_settings": {}, "_via_img_metadata": {"a.jpg123": VIA}}),
@@ -177,7 +182,7 @@ FORMATS = {
             }
         ],
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -221,7 +226,11 @@ OUTSIDE = '<!DOCTYPE a [<!ENTITY a SYSTEM "data.yaml">]><annotation>&a;</annotat
         ("images/train/a.xml", voc(*PLANTS)[:-9], r"a\.xml, line 1: not XML"),
         ("images/train/a.xml", LAUGHS, "entities"),
         ("images/train/a.xml", OUTSIDE, "entities"),
-        ("images/train/a.json", {"shapes": [{"label": "weed", "shape_type": "point", "points": [[1, 1]]}]}, "points alone"),
+        (
+            "images/train/a.json",
+            {"shapes": [{"label": "weed", "shape_type": "point", "points": [[1, 1]]}]},
+            "points alone",
+        ),
         ("images/train/a.json", {"title": "a.jpg"}, "is not COCO, VIA"),
         ("images/train/a.json", "[" * 100_000, "nested too deeply"),
         ("images/train/a.json", {"a": {"regions": [region(VIA_RECT, kind="weed", health="ok")]}}, "`attribute:`"),
@@ -231,7 +240,7 @@ OUTSIDE = '<!DOCTYPE a [<!ENTITY a SYSTEM "data.yaml">]><annotation>&a;</annotat
         ("annotations.json", coco(categories=[{"id": 0, "name": "crop"}, {"id": 0, "name": "weed"}]), "same id"),
     ],
     ids=lambda value: str(value)[:25],
-)  # fmt: skip
+)
 def test_faults_are_named(tmp_path, name, content, cause):
     with pytest.raises(UserError, match=cause):
         read(tmp_path, name, content)

@@ -32,8 +32,10 @@ def labelled_names(division):
     "text",
     [
         "\ufefftrain: images\\train\r\nval: .\\images\\val\r\n\r\n# 🌱\r\nnames:\r\n- no\r\n- 007\r\n",
-        "path:\t.\ntrain:\t[images/train, images/train/]\nval: 'images\\val'\ntest:\nnc: 2.0\nnames:\n\t1: 007\n\t0: no\n",
-        "train: lists/all.txt\nval: images/val\nval: images/val\nnames: [no, 007]\ndownload: import os; os.mkdir('ran')",
+        "path:\t.\ntrain:\t[images/train, images/train/]\nval: 'images\\val'\ntest:\n"
+        "nc: 2.0\nnames:\n\t1: 007\n\t0: no\n",
+        "train: lists/all.txt\nval: images/val\nval: images/val\nnames: [no, 007]\n"
+        "download: import os; os.mkdir('ran')",
     ],
     ids=["windows", "tabs", "list"],
 )

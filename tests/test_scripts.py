@@ -150,7 +150,8 @@ def test_the_wheel_works_beside_a_users_own_utils_and_models(tmp_path):
     assert shipped == wanted
     for name in ("utils.py", "models.py"):
         write(Path(name), "raise SystemExit('the wrong module')")
-    program = "import weedling, numpy; print(weedling.__file__, weedling.load('runs/train/exp/weights/best.pt')(numpy.zeros((9, 9, 3))).size)"
+    program = "import weedling, numpy; detector = weedling.load('runs/train/exp/weights/best.pt')\n"
+    program += "print(weedling.__file__, detector(numpy.zeros((9, 9, 3))).size)"
     for arguments in (["-m", "weedling", "train_ssod", "--steps", "4", "--noplots"], ["-c", program]):
         environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)

@@ -71,7 +71,7 @@ def as_picture(source: object, fit: tuple[int, int] | None = None) -> Picture:
     elif isinstance(source, np.ndarray):
         pixels = as_rgb(source)
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
-        return read_image(Path(source), fit)  # type: ignore[arg-type]
+        return read_image(Path(source), fit)
     else:
         raise UserError(f"An image is a path, a Pillow image or a NumPy array, not a {type(source).__name__}.")
     return Picture(pixels, (pixels.shape[1], pixels.shape[0]))

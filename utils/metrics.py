@@ -29,7 +29,7 @@ class Evaluation:
 
     @cached_property
     def precision_at_recall(self) -> np.ndarray:
-        """COCO's table [10 IoU thresholds, 101 recalls, C], with 100 detections a photo and class. -1 means no truth."""
+        """COCO's table [10 IoU thresholds, 101 recalls, C], at 100 detections a photo and class; -1 without truth."""
         from hotcoco import COCO, COCOeval
 
         classes = range(len(self.names))
@@ -44,7 +44,7 @@ class Evaluation:
         images = [{"id": image, "width": d.size[0], "height": d.size[1]} for image, d in enumerate(self.detections)]
         categories = [{"id": index, "name": str(index)} for index in classes]
         coco = COCO.from_arrays(images, categories, table[:, 0], table[:, 6], table[:, 1:5], iscrowd=table[:, 5] > 0)
-        evaluator = COCOeval(coco, coco.load_res(np.concatenate(found)), "bbox")
+        evaluator: Any = COCOeval(coco, coco.load_res(np.concatenate(found)), "bbox")
         evaluator.evaluate()
         evaluator.accumulate()
         return np.asarray(evaluator.eval["precision"])[:, :, :, 0, -1]
@@ -91,7 +91,7 @@ class Evaluation:
         per_class = {
             self.names[index]: {key: float(values[index]) for key, values in columns.items()}
             | {"instances": int(self.instances[index])}
-            for index in present
+            for index in present.tolist()
         }
         means = {key: float(values[present].sum() / max(len(present), 1)) for key, values in columns.items()}
         counts = {"images": len(self.records), "instances": int(self.instances.sum())}

@@ -19,7 +19,7 @@ MOST_LEGEND_ENTRIES = 20
 def plot_evaluation(folder: Path, evaluation: Evaluation, title: str = "") -> None:
     """The four curves, the confusion matrix, and some photos with their labels and with the detections."""
     present = np.flatnonzero(evaluation.instances)
-    names = [evaluation.names[index] for index in present]
+    names = [evaluation.names[index] for index in present.tolist()]
     with rc_context({"text.parse_math": False}):
         at_recall = evaluation.precision_at_recall[0].T[present]
         _curves(folder / "PR_curve.png", np.linspace(0, 1, 101), at_recall, names, "recall", "precision", title)

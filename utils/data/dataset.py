@@ -147,7 +147,7 @@ def _separated(dataset: Dataset) -> Dataset:
 
 
 def copies_of(originals: Sequence[Path], photos: Sequence[Path]) -> set[Path]:
-    """The photos that have the bytes of one of the originals: copies, and links. Only files of equal size are opened."""
+    """The photos that are copies of the originals, or links to them. Only files of equal size are opened."""
 
     def sample(file: Path, size: int) -> tuple[int, int]:
         with file.open("rb", buffering=0) as stream:

@@ -39,9 +39,7 @@ def divide(dataset: Dataset, labeled: str | None, fold: int) -> Division:
     chosen = set(candidates if labeled is None else _choose(dataset, candidates, labeled, fold))
     unlabeled = [photo for photo in (*dataset.train, *dataset.unlabeled) if photo not in chosen]
     if copies := copies_of(dataset.val + dataset.test, unlabeled):
-        warn(
-            f"{len(copies)} unlabelled photos are copies of ones to score on, and are left out: {some(sorted(copies), 3)}."
-        )
+        warn(f"{len(copies)} unlabelled photos are left out as copies of ones to score on: {some(sorted(copies), 3)}.")
     skipped: dict[Path, str] = {}
     records = read_records(dataset, [photo for photo in candidates if photo in chosen], skipped)
     _check_empties(dataset, records)

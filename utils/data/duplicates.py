@@ -29,7 +29,7 @@ class Features:
 
     def keys(self) -> np.ndarray:
         """Ten runs of 24 bits from each descriptor, each marked with its place."""
-        runs = self.descriptors[:, :30].reshape(-1, 10, 3).astype(np.int32) @ np.int32([1 << 16, 1 << 8, 1])
+        runs = self.descriptors[:, :30].reshape(-1, 10, 3).astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
         return np.unique(runs + (np.arange(10, dtype=np.int32) << 24))
 
 
@@ -62,15 +62,16 @@ def _features(photo: Path, mirrors: Sequence[bool]) -> list[Features]:
         grey = cv2.cvtColor(fitted.pixels[top:bottom, left:right], cv2.COLOR_RGB2GRAY)
     except UserError:
         grey = np.zeros((SIDE, SIDE), np.uint8)  # It is reported when training wants its pixels.
-    results = []
-    for mirror in mirrors:
-        finder = cv2.ORB.create(FEATURES, nlevels=2, edgeThreshold=16, fastThreshold=10, scoreType=cv2.ORB_FAST_SCORE)
-        corners, descriptors = (
-            finder.detectAndCompute(cv2.flip(grey, 1) if mirror else grey, None) if min(grey.shape) > 32 else ((), None)
-        )
-        points = np.array([corner.pt for corner in corners], np.float32).reshape(-1, 2)
-        results.append(Features(points, descriptors if corners else np.zeros((0, 32), np.uint8)))
-    return results
+    return [_corners(cv2.flip(grey, 1) if mirror else grey) for mirror in mirrors]
+
+
+def _corners(grey: np.ndarray) -> Features:
+    finder = cv2.ORB.create(FEATURES, nlevels=2, edgeThreshold=16, fastThreshold=10, scoreType=cv2.ORB_FAST_SCORE)
+    if min(grey.shape) > 32:
+        corners, descriptors = finder.detectAndCompute(grey, None)
+        if corners:
+            return Features(np.array([corner.pt for corner in corners], np.float32), descriptors)
+    return Features(np.zeros((0, 2), np.float32), np.zeros((0, 32), np.uint8))
 
 
 def _same_ground(first: Features, second: Features) -> bool:

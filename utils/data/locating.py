@@ -11,7 +11,7 @@ from weedling.utils.errors import UserError
 
 
 def find_root(spec: Spec, download: bool) -> Path:
-    """The folder that entries are relative to. A published dataset that is missing is fetched, if `download` says so."""
+    """The folder that entries are relative to. With `download`, a missing published dataset is fetched."""
     shipped = spec.file.resolve().parent == SHIPPED
     if shipped:
         bases = [Path(os.environ.get("WEEDLING_DATASETS") or "datasets"), Path("../datasets"), Path()]

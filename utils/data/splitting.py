@@ -49,7 +49,8 @@ def hold_out(photos: Sequence[Path], labelled: set[Path], root: Path, spec: Spec
 
 def _nearest(sizes: dict[str, int], wanted: float, seed: str) -> list[str]:
     """Groups, in a seeded order, each taken if it brings the count nearer to what is wanted. Never none, or all."""
-    chosen, count = [], 0
+    chosen: list[str] = []
+    count = 0
     for group in sorted(sizes, key=lambda group: rank(group, seed)):
         if count + sizes[group] / 2 < wanted and len(chosen) < len(sizes) - 1:
             chosen.append(group)

@@ -41,9 +41,17 @@ def draw_scene(size: tuple[int, int], rng: np.random.Generator, plants: int = 6)
         start = rng.random(2) * size
         end = start + rng.normal(0, 0.06 * side, 2)
         straw = np.array([205, 185, 135]) * rng.uniform(0.7, 1.15)
-        cv2.line(pixels, start.astype(int), end.astype(int), straw.tolist(), max(1, side // 200), cv2.LINE_AA)
+        cv2.line(
+            pixels,
+            start.astype(int).tolist(),
+            end.astype(int).tolist(),
+            straw.tolist(),
+            max(1, side // 200),
+            cv2.LINE_AA,
+        )
     green = np.array([70, 140, 55]) + rng.normal(0, 14, 3)
-    boxes, classes, placed = [], [], []
+    boxes, classes = [], []
+    placed: list[tuple[np.ndarray, float]] = []
     for _ in range(rng.integers(plants // 3, plants + 1)):
         kind = int(rng.integers(len(NAMES)))
         radius = side * math.exp(rng.uniform(math.log(0.055), math.log(0.2))) * min(1, (6 / plants) ** 0.5)

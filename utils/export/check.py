@@ -41,7 +41,8 @@ def compare(expected: np.ndarray, rows: np.ndarray) -> Difference:
 
 def latency(backend: Backend, images: np.ndarray) -> float:
     """Median milliseconds an image, without decoding or suppression."""
-    batch, times = np.resize(images, (backend.info.batch or 1, *images.shape[1:])), []
+    batch = np.resize(images, (backend.info.batch or 1, *images.shape[1:]))
+    times: list[float] = []
     while len(times) < 3 or (len(times) < 30 and sum(times) < 0.3):
         started = time.perf_counter()
         predict(backend, batch)

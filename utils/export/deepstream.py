@@ -12,7 +12,7 @@ def write_deepstream_files(model: Path, info: ModelInfo) -> Path:
     labels, config = model.with_name("labels.txt"), model.with_name(f"config_infer_primary_{model.stem}.txt")
     write_whole(labels, "".join(f"{' '.join(name.replace(';', ',').split())}\n" for name in info.names))
     batch, defaults = info.batch or 1, Suppression()
-    sections = {
+    sections: dict[str, dict[str, object]] = {
         "property": {
             "gpu-id": 0,
             "gie-unique-id": 1,

@@ -149,7 +149,8 @@ class _Job:
 
     def _check(self, path: Path, backend: Backend) -> str:
         difference = compare(self.expected, predict(backend, self.images))
-        against = f"{'ONNX Runtime' if self.from_onnx else 'PyTorch'} on {len(self.images)} {'drawn ' * (not self.samples.photos)}photos"
+        photos = f"{len(self.images)} {'photos' if self.samples.photos else 'drawn photos'}"
+        against = f"{'ONNX Runtime' if self.from_onnx else 'PyTorch'} on {photos}"
         if not difference.within(self.precision):
             raise UserError(f"{path.name} was not kept: it does not match {against} ({difference}).")
         size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))

@@ -1,5 +1,6 @@
 """The photos that an export is calibrated and checked on."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,9 +42,8 @@ class Samples:
             except UnreadableImage:
                 return None
 
-        sources = spread(self.photos, count) or [
-            draw_scene((640, 480), np.random.default_rng(n))[0] for n in range(count)
-        ]
+        drawn = (draw_scene((640, 480), np.random.default_rng(seed))[0] for seed in range(count))
+        sources: Iterable[object] = spread(self.photos, count) or drawn
         if not (images := [image for image in ahead(load, sources) if image is not None]):
             raise UserError(f"None of the photos can be read, such as {self.photos[0]}. Give --source others.")
         return np.stack(images)

@@ -79,7 +79,7 @@ def as_input(images: np.ndarray) -> np.ndarray:
 
 
 def as_rows(output: np.ndarray, info: ModelInfo) -> np.ndarray:
-    """Any layout's output as YOLOv5's rows [B, slots, 5 + C]. Where only scores are left, the best is the objectness."""
+    """Any layout's output as YOLOv5's rows [B, slots, 5 + C]. Without objectness, the best score stands for it."""
     if info.layout == "ultralytics":
         boxes, scores = np.split(output.transpose(0, 2, 1), [4], 2)
         best = scores.max(2, keepdims=True)

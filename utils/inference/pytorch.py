@@ -21,7 +21,7 @@ def model_info(model: Model) -> ModelInfo:
 class TorchBackend:
     def __init__(self, model: Model, half: bool = False) -> None:
         """Runs a fused copy of `model`, on its device. `half` means FP16 on a GPU, with decoding still in FP32."""
-        self.model = model.fused().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.model = model.fused().to(memory_format=torch.channels_last)
         self.device = model.head.anchors.device
         self.dtype = torch.float16 if half and self.device.type == "cuda" else torch.float32
         self.info = model_info(model)

@@ -32,7 +32,7 @@ class EngineBackend:
         self.gpu = Gpu(device)
         self.runtime = trt.Runtime(logger(trt))
         here, there = (trt.__version__, self.gpu.name), (built.get("tensorrt"), built.get("gpu"))
-        self.engine = self.runtime.deserialize_cuda_engine(file.read_bytes()) if here == there else None
+        self.engine: Any = self.runtime.deserialize_cuda_engine(file.read_bytes()) if here == there else None
         if self.engine is None:
             raise UserError(
                 f"{file} can't be loaded. It was built by TensorRT {there[0]} for {there[1]}, and this is TensorRT "

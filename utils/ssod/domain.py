@@ -21,7 +21,7 @@ class DomainClassifier(nn.Module):
         )
 
     def forward(self, features: Sequence[Tensor], labelled: int) -> Tensor:
-        """Mean cross-entropy over all cells of `features` [B, width, H, W], whose first images are the labelled ones."""
+        """Mean cross-entropy over all cells of `features` [B, width, H, W]. The labelled images come first."""
         cells = [level(reverse_gradient(maps)).flatten(1) for level, maps in zip(self.levels, features, strict=True)]
         logits = torch.cat(cells, 1).float()
         unlabelled = (torch.arange(len(logits), device=logits.device) >= labelled).float()

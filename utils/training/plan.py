@@ -98,7 +98,9 @@ def find_run(options: TrainOptions) -> Path:
 
 def saved_plan(folder: Path, given: TrainOptions, method: type[Supervised]) -> Plan:
     """A run's own options, recipe and photos. Only --device and --workers are taken from the command line."""
-    values = {key: tuple(v) if isinstance(v, list) else v for key, v in read_yaml(folder / "opt.yaml").items()}
+    values: dict[str, Any] = {
+        key: tuple(v) if isinstance(v, list) else v for key, v in read_yaml(folder / "opt.yaml").items()
+    }
     if ("baseline" in values) != hasattr(given, "baseline"):
         raise UserError(
             f"{folder} is a run of {'train_ssod.py' if 'baseline' in values else 'train.py'}. Resume it with that."

@@ -61,5 +61,5 @@ def synchronised(function: Callable[..., Value], model: nn.Module) -> Callable[.
     if WORLD == 1:
         return function
     holder = nn.ModuleList([model])
-    holder.forward = function  # type: ignore[method-assign]
+    holder.forward = function
     return nn.parallel.DistributedDataParallel(holder)

@@ -42,9 +42,8 @@ def fit_anchors(model: Model, sizes: np.ndarray, limit: float) -> None:
     old = (model.head.anchors.numpy() * strides).reshape(-1, 2)
     if (new := refit(sizes, old, limit)) is not None:
         model.head.anchors.copy_(torch.from_numpy(new.reshape(model.head.anchors.shape) / strides))
-        say(
-            f"New anchors fit {coverage(sizes, new, limit):.1%} of the plants; the old ones fit {coverage(sizes, old, limit):.1%}."
-        )
+        before, after = (coverage(sizes, anchors, limit) for anchors in (old, new))
+        say(f"New anchors fit {after:.1%} of the plants; the old ones fit {before:.1%}.")
 
 
 def freeze(model: Model, layers: tuple[int, ...]) -> None:

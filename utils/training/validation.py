@@ -23,7 +23,7 @@ class Validator:
     @torch.no_grad()
     def __call__(self, model: Model) -> tuple[Evaluation, dict[str, float]]:
         """The evaluation that val.py would give, and the losses."""
-        network = model.fused().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = model.fused().to(memory_format=torch.channels_last)
         records, detections, losses = [], [], []
         for indexes, following in zip(self.batches, [*self.batches[1:], self.batches[0][:0]], strict=True):
             self.store.request(np.concatenate([indexes, following]))

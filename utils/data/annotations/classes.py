@@ -12,7 +12,7 @@ OTHERS = "*"
 
 
 class Classes:
-    """Names match exactly, or else whatever their case and spacing. `3-6` stands for those numbers, `*` for the rest."""
+    """Names match exactly, or else whatever their case and spacing. `3-6` is those numbers, and `*` the rest."""
 
     def __init__(
         self, names: Sequence[str], aliases: Mapping[str, Sequence[str]], ignore: Sequence[str], drop: Sequence[str]

@@ -99,6 +99,7 @@ def _labelme(content: dict[str, Any], file: Path) -> Sheet:
     parts: dict[object, Shape] = {}
     for number, shape in enumerate(content["shapes"], 1):
         kind, points = shape.get("shape_type"), shape["points"]
+        box: list[float] | None
         if kind == "circle":
             box = around_ellipse(*points[0], *[math.dist(*points)] * 2)
         else:
@@ -145,7 +146,7 @@ def _via_box(shape: dict[str, Any]) -> list[float] | None:
 
 
 def _label_studio(tasks: list[dict[str, Any]], file: Path) -> Collection:
-    """A task's ground truth is used, or else its latest annotation. One that was skipped or never done is unlabelled."""
+    """A task's ground truth is used, or else its latest annotation. One skipped or never done is unlabelled."""
     photos = []
     for task in tasks:
         if done := [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -72,8 +73,10 @@ class Labels:
         names = self._own_names(file.parent)
         if not names:
             return sheet
-        shapes = [Shape(names[s.name] if s.name in range(len(names)) else s.name, s.box, s.where) for s in sheet.shapes]  # type: ignore[call-overload]
-        return Sheet(shapes, sheet.size, sheet.thin_ok)
+        by_number: dict[str | int, str] = dict(enumerate(names))
+        return replace(
+            sheet, shapes=[replace(shape, name=by_number.get(shape.name, shape.name)) for shape in sheet.shapes]
+        )
 
     def _read_own_names(self, folder: Path) -> list[str]:
         names = listed_classes(folder)

@@ -31,7 +31,7 @@ class Sheet:
 class Collection:
     """A file's photos, each under the name that the file gives it. A photo's shapes are read only when asked for."""
 
-    photos: list[tuple[str, Callable[[], Sheet]]]
+    photos: Sequence[tuple[str, Callable[[], Sheet]]]
     names: list[str] = field(default_factory=list)  # The classes that it declares
 
 

@@ -58,6 +58,7 @@ def _cvat(image: Element, file: Path) -> Sheet:
         turn = float(values.get("rotation", 0))
         if shape.tag == "tag":
             continue
+        box: list[float] | None
         if shape.tag == "box":
             box = around_turned(around([values[key] for key in ("xtl", "ytl", "xbr", "ybr")]), turn)
         elif shape.tag == "ellipse":

@@ -1,0 +1,66 @@
+"""Inputs for speed.py, made from a dataset with YOLO labels."""
+
+import os
+import shutil
+from pathlib import Path
+
+import cv2
+import numpy as np
+import yaml
+
+from weedling.utils.boxes import to_centred
+from weedling.utils.data.dataset import Dataset
+from weedling.utils.data.records import Record
+from weedling.utils.data.synthetic import draw_scene
+from weedling.utils.images import read_image, write_image
+
+LARGE = (4000, 3000)
+
+
+def write_dataset(folder: Path, names: tuple[str, ...]) -> Path:
+    content = {"path": str(folder), "train": "images/train", "val": "images/val", "names": list(names)}
+    (folder / "data.yaml").write_text(yaml.safe_dump(content))
+    return folder / "data.yaml"
+
+
+def copy_dataset(dataset: Dataset, folder: Path, most: int | None = None, large: bool = False) -> Path:
+    """YOLOv5 writes into datasets, so it gets a copy. `large` photos are enlarged, with a sensor's noise."""
+    noise = np.random.default_rng(0).integers(-6, 7, (*LARGE[::-1], 1), np.int16) if large else None
+    for split, photos in (("train", dataset.train[:most]), ("val", dataset.val[: most and 2])):
+        for number, photo in enumerate(photos):
+            file = _labelled(
+                folder, split, f"{number}{'.jpg' if large else photo.suffix}", dataset.annotations.read(photo)
+            )
+            if noise is None:
+                shutil.copyfile(photo, file)
+            else:
+                enlarged = cv2.resize(read_image(photo).pixels, LARGE, interpolation=cv2.INTER_CUBIC)
+                write_image(file, (enlarged + noise).clip(0, 255).astype(np.uint8))
+    return write_dataset(folder, dataset.names)
+
+
+def crowded_dataset(folder: Path, names: tuple[str, ...], count: int = 64) -> Path:
+    """Drawn scenes of about 60 plants, with classes dealt out in turn."""
+    for split in ("train", "val"):
+        for number in range(count):
+            pixels, plants = draw_scene((512, 512), np.random.default_rng([number, len(split)]), 120)
+            record = Record(folder, plants.boxes / 512, (np.arange(len(plants)) + number) % len(names))
+            write_image(_labelled(folder, split, f"{number}.jpg", record), pixels)
+    return write_dataset(folder, names)
+
+
+def repeated(photos: Path, count: int, folder: Path) -> Path:
+    """A folder of `count` hard links to these photos."""
+    folder.mkdir()
+    files = sorted(photos.iterdir())
+    for number in range(count):
+        os.link(files[number % len(files)], folder / f"{number}{files[number % len(files)].suffix}")
+    return folder
+
+
+def _labelled(folder: Path, split: str, name: str, record: Record) -> Path:
+    image, label = folder / "images" / split / name, (folder / "labels" / split / name).with_suffix(".txt")
+    for file in (image, label):
+        file.parent.mkdir(parents=True, exist_ok=True)
+    np.savetxt(label, np.column_stack([record.classes, to_centred(record.boxes)]), "%.6g")
+    return image

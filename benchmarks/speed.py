@@ -1,0 +1,213 @@
+"""Time each script, and weedling.load, beside YOLOv5 and beside the floor, in turn in one run.
+
+    python -m benchmarks.speed --data sesame.yaml --weights yolov5n.pt --peer peer/bin/python
+
+--peer is the Python of an environment that has yolov5==7.0.14. docs/performance.md explains the rows.
+"""
+
+import json
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from weedling.benchmarks import inputs
+from weedling.benchmarks.processes import Runner, Timing, each
+from weedling.models.checkpoint import load_model
+from weedling.models.releases import find_weights
+from weedling.utils.cli import COUNT, option, run_script
+from weedling.utils.data.dataset import open_dataset
+from weedling.utils.images import read_image
+from weedling.utils.inference.backends import open_backend
+from weedling.utils.parallel import ahead
+
+ROWS = ("help", "accuracy", "val", "step", "large-training", "large-detection", "matrix")
+LOAD = """
+import pathlib, sys, weedling
+detector = weedling.load(sys.argv[1], imgsz=256)
+for file in pathlib.Path(sys.argv[2]).iterdir():
+    detector(file)
+"""
+
+
+@dataclass(frozen=True)
+class Options:
+    data: str = option("", "dataset YAML with real photos of about 512 px", required=True)
+    weights: str = option("yolov5n.pt", "YOLOv5's COCO weights")
+    peer: str | None = option(None, "the Python of YOLOv5's environment")
+    rows: tuple[str, ...] = option(ROWS, "what to time", nargs="+", choices=ROWS)
+    epochs: int = option(25, "YOLOv5's length in the accuracy row", type=COUNT)
+    steps: int = option(300, "ours", type=COUNT)
+    device: str = option("cpu", "cpu, or a GPU's number")
+
+
+def show(work: str, ours: Timing, peer: Timing | None = None, floor: float | None = None, note: str = "") -> None:
+    def shown(seconds: float) -> str:
+        return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
+
+    against = f"{shown(peer.seconds)}, {peer.megabytes:.0f} MB | {peer.seconds / ours.seconds:.1f}×" if peer else " | "
+    least = f"{shown(floor)} | {ours.seconds / floor:.2f}" if floor else " | "
+    memory = f", {ours.megabytes:.0f} MB" * bool(ours.megabytes)
+    print(f"| {work} | {shown(ours.seconds)}{memory} | {against} | {least} | {note} |", flush=True)
+
+
+def seconds_of(job: Callable[[], object]) -> float:
+    """The better of two tries."""
+    times = []
+    for _ in range(2):
+        started = time.perf_counter()
+        job()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+class Bench:
+    def __init__(self, options: Options, scratch: Path) -> None:
+        self.options, self.scratch, self.run = options, scratch, Runner(scratch, options.peer)
+        self.dataset, self.coco = open_dataset(options.data), find_weights(options.weights).absolute()
+        self.data = inputs.copy_dataset(self.dataset, scratch / "copy")
+        self.device = ("--device", options.device)
+        self.training = ("--weights", self.coco, "--imgsz", 256, "--batch-size", 16, "--noplots", *self.device)
+
+    @cached_property
+    def large(self) -> Path:
+        return inputs.copy_dataset(self.dataset, self.scratch / "large", 48, large=True)
+
+    @cached_property
+    def trained(self) -> Path:
+        """Weights that both sides can read, if YOLOv5 has trained some; else ours."""
+        found = [*self.scratch.glob("theirs/exp/weights/last.pt"), *self.scratch.glob("ours/exp/weights/last.pt")]
+        if not found:
+            self.run.ours("train", "--data", self.data, *self.training, "--steps", 100, "--project", "ours")
+        return found[0] if found else self.scratch / "ours/exp/weights/last.pt"
+
+    def help(self) -> None:
+        floor = self.run.python("-c", "").seconds
+        for script in ("train", "train_ssod", "val", "detect", "export"):
+            ours = min((self.run.ours(script, "--help") for _ in range(3)), key=lambda timing: timing.seconds)
+            show(f"{script}.py --help", ours, self.run.peer(script.removesuffix("_ssod"), "--help"), floor)
+
+    def accuracy(self) -> None:
+        common = ("--data", self.data, *self.training)
+        peer = self.run.peer("train", *common, "--epochs", self.options.epochs, "--cache", "--project", "theirs")
+        ours = self.run.ours("train", *common, "--steps", self.options.steps, "--project", "ours")
+        scores = []
+        for side in ("ours", "theirs")[: 1 + bool(peer)]:
+            weights = f"{side}/exp/weights/last.pt"
+            self.run.ours(
+                "val", "--data", self.data, "--weights", weights, "--max-det", 100, "--project", side, "--name", "val"
+            )
+            scores.append(f"{100 * json.loads((self.scratch / side / 'val/metrics.json').read_text())['AP']:.1f} AP")
+        show(f"train.py, {self.options.steps} steps", ours, peer, note=" against ".join(scores))
+
+    def val(self) -> None:
+        common = ("--data", self.data, "--weights", self.trained, "--imgsz", 256, *self.device)
+        readable = self.trained.parts[-4] == "theirs"
+        floor = self.run.python("-c", "import torch").seconds + len(self.dataset.val) * self._network(
+            self.trained, (256, 256)
+        )
+        show("val.py", self.run.ours("val", *common), self.run.peer("val", *common) if readable else None, floor)
+
+    def step(self) -> None:
+        arguments = ("--data", self.data, "--weights", self.coco, "--warm-up", 60, *self.device)
+        timing = self.run.python("-m", "benchmarks.steps", *arguments)
+        for case, rates in json.loads(timing.output.splitlines()[-1]).items():
+            show(f"a step: {case}", Timing(1 / rates["steps"]), floor=1 / rates["floor"])
+
+    def large_training(self) -> None:
+        def ours(data: Path) -> Timing:
+            runs = [
+                self.run.ours("train", "--data", data, *self.training, "--noval", "--steps", n) for n in (9, 9, 159)
+            ]
+            return each(runs[1], runs[2], 150 * 16)
+
+        small = inputs.copy_dataset(self.dataset, self.scratch / "small", 48)
+        few, many = (
+            self.run.peer("train", "--data", self.large, *self.training, "--noval", "--epochs", n) for n in (1, 4)
+        )
+        peer = each(few, many, 3 * 48) if few and many else None
+        show("training on 12 MP photos, an image", ours(self.large), peer, ours(small).seconds, "floor: small photos")
+
+    def large_detection(self) -> None:
+        photos, size = self.large.parent / "images/train", ("--imgsz", 480, 640)
+        folders = [inputs.repeated(photos, count, self.scratch / f"large{count}") for count in (10, 110)]
+        exporting = (
+            "--weights",
+            self.coco,
+            *size,
+            "--include",
+            "onnx",
+            "openvino",
+            "--output",
+            ".",
+            "--source",
+            photos,
+        )
+        show("export.py, ONNX and OpenVINO", self.run.ours("export", *exporting))
+        show("export.py, ONNX and OpenVINO, INT8", self.run.ours("export", *exporting, "--int8"))
+        endings = (".onnx", "_openvino_model", "_int8.onnx", "_int8_openvino_model")
+        models = [self.coco, *(self.scratch / f"{self.coco.stem}{ending}" for ending in endings)]
+        flags, peers = (*size, "--nosave", "--save-txt", *self.device), []
+        for model in models[:3]:
+            few, many = (self.run.peer("detect", "--weights", model, "--source", folder, *flags) for folder in folders)
+            peers += [each(few, many, 100)] if few and many else []
+        fastest = min(peers, key=lambda timing: timing.seconds, default=None)
+        files = sorted(photos.iterdir())
+        decoding = seconds_of(lambda: [0 for _ in ahead(lambda file: read_image(file, (480, 640)), files)]) / len(files)
+        for model in models:
+            first, second = (
+                self.run.ours("detect", "--weights", model, "--source", folder, *flags) for folder in folders
+            )
+            floor = decoding + self._network(model, (480, 640))
+            show(
+                f"detect.py, {model.name}, a 12 MP photo",
+                each(first, second, 100),
+                fastest,
+                floor,
+                "against its fastest",
+            )
+
+    def matrix(self) -> None:
+        """Whole processes on other kinds of input."""
+        crowded = inputs.crowded_dataset(self.scratch / "crowded", load_model(self.coco).names)
+        common = ("--data", crowded, *self.training, "--noval")
+        label = "80 classes, 60 plants a photo"
+        epochs = (*common, "--epochs", 8)
+        show(f"train.py, 8 epochs, {label}", self.run.ours("train", *epochs), self.run.peer("train", *epochs))
+        show(
+            f"train_ssod.py, 32 steps, {label}",
+            self.run.ours("train_ssod", *common, "--labeled", 8, "--scales", 1, "--steps", 32),
+        )
+        scoring = ("--data", crowded, "--weights", self.coco, "--imgsz", 256, *self.device)
+        show(f"val.py, {label}", self.run.ours("val", *scoring), self.run.peer("val", *scoring))
+        self.run.ours("export", "--weights", self.trained, "--imgsz", 256, "--output", "small-model")
+        exported, photos = self.scratch / "small-model/last.onnx", self.data.parent / "images/train"
+        for count, model in ((10, self.coco), (10, exported), (1000, exported), (10_000, exported)):
+            folder = inputs.repeated(photos, count, self.scratch / f"{model.stem}{count}")
+            flags = ("--weights", model, "--source", folder, "--imgsz", 256, "--nosave", "--save-txt", *self.device)
+            work, floor = f"{count:,} small photos, {model.name}", count * self._network(model, (256, 256))
+            show(f"detect.py, {work}", self.run.ours("detect", *flags), self.run.peer("detect", *flags), floor)
+            if count <= 1000:
+                show(f"weedling.load, one at a time, {work}", self.run.python("-c", LOAD, model, folder), floor=floor)
+
+    def _network(self, model: Path, shape: tuple[int, int]) -> float:
+        """Seconds an image in the bare network."""
+        backend = open_backend(str(model), self.options.device)
+        batch = np.zeros((backend.batch_size, *shape, 3), np.uint8)
+        return seconds_of(lambda: [backend(batch) for _ in range(10)]) / (10 * len(batch))
+
+
+def measure(options: Options) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(options, Path(scratch))
+        print("| Work | Weedling | YOLOv5 | Speed-up | Floor | Times the floor | Note |\n" + "|---" * 7 + "|")
+        for row in options.rows:
+            getattr(bench, row.replace("-", "_"))()
+
+
+if __name__ == "__main__":
+    run_script(Options, measure, __doc__)
