@@ -5,6 +5,14 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def side_by_side(*parts: Tensor) -> Tensor:
+    """Join along the channels. Each part's gradient is then a thin slice, which a CPU is faster to copy than to use."""
+    for part in parts:
+        if part.requires_grad and part.is_cpu:
+            part.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+    return torch.cat(parts, 1)
+
+
 class Conv(nn.Module):
     """Convolution, batch norm, SiLU."""
 
@@ -47,7 +55,7 @@ class C3(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         through, around = self.m(self.cv1(maps)), self.cv2(maps)
-        return self.cv3(torch.cat([through, around], 1))
+        return self.cv3(side_by_side(through, around))
 
 
 class SPPF(nn.Module):
@@ -63,9 +71,9 @@ class SPPF(nn.Module):
         pyramid = [self.cv1(maps)]
         for _ in range(3):
             pyramid.append(F.max_pool2d(pyramid[-1], self.kernel, 1, self.kernel // 2))
-        return self.cv2(torch.cat(pyramid, 1))
+        return self.cv2(side_by_side(*pyramid))
 
 
 class Concat(nn.Module):
     def forward(self, *maps: Tensor) -> Tensor:
-        return torch.cat(maps, 1)
+        return side_by_side(*maps)

@@ -102,13 +102,15 @@ def _resample(pixels: Tensor, layout: Layout, windows: np.ndarray, corners: np.n
     right, below = reach[:, 0] >= 0, reach[:, 1] >= 0  # [B, S]
     xs = np.where(right[:, None], source[:, :, 1, 0], source[:, :, 0, 0])  # [B, row, S]
     ys = np.where(below[:, None], source[:, 1, :, 1], source[:, 0, :, 1])  # [B, column, S]
-    tables = _on(pixels, np.concatenate([xs, ys, right[:, None], below[:, None]], 1))
-    x_above, x_below, y_left, y_right, is_right, is_below = tables.unbind(1)
-    x = torch.where(is_below[:, :, None] > 0, x_below[:, None], x_above[:, None])
-    y = torch.where(is_right[:, None] > 0, y_right[:, :, None], y_left[:, :, None])
-    tall = pixels.float().sub_(GREY).view(1, count * side, side, 3).permute(0, 3, 1, 2)
-    grid = torch.stack([x, y], -1)
-    return F.grid_sample(tall.expand(len(grid), -1, -1, -1), grid, align_corners=False).add_(GREY).div_(255)
+    # A pixel's x depends on its column and on which half its row is in, and its y the other way about.
+    # So the whole grid is one product of a table of rows and a table of columns.
+    by_row = np.concatenate([np.stack([~below, below], 1), ys], 1, dtype=np.float32).transpose(0, 2, 1)
+    by_column = np.zeros((len(xs), 4, side, 2), np.float32)
+    by_column[:, :2, :, 0], by_column[:, 2:, :, 1] = xs, np.stack([~right, right], 1)
+    grid = (_on(pixels, by_row.copy()) @ _on(pixels, by_column).flatten(2)).unflatten(2, (side, 2))
+    tall = pixels.float().sub_(GREY).view(1, count * side, side, 3).permute(0, 3, 1, 2)  # Outside it lies 0: grey.
+    views = F.grid_sample(tall.expand(len(grid), -1, -1, -1), grid, align_corners=False)
+    return torch.add(torch.tensor(GREY / 255), views, alpha=1 / 255, out=views)
 
 
 def _move_boxes(photos: Photos, layout: Layout, corners: np.ndarray) -> Targets:
@@ -142,7 +144,7 @@ def recolour(images: Tensor, settings: Augment, rng: np.random.Generator) -> Ten
     matrix = (1 + brightness) * (1 + contrast) * (saturation * turn + (1 - saturation) * LUMA)
     lift = np.broadcast_to(-contrast * (1 + brightness) * GREY / 255, (count, 3, 1))
     affine = _on(images, np.concatenate([matrix, lift], 2).astype(np.float32))
-    return torch.baddbmm(affine[..., 3:], affine[..., :3], images.flatten(2)).clamp_(0, 1).view_as(images)
+    return (affine[..., :3].contiguous() @ images.flatten(2)).add_(affine[..., 3:]).clamp_(0, 1).view_as(images)
 
 
 def blur(images: Tensor, probability: float, rng: np.random.Generator) -> Tensor:
@@ -171,7 +173,7 @@ def cut_out(views: Views, probability: float, rng: np.random.Generator) -> Views
     centres = np.arange(side) + 0.5
     spans = (centres >= start[..., None]) & (centres < (start + size)[..., None])  # [B, axis, patch, S]
     across, down = _on(views.images, spans).float().unbind(1)
-    images = views.images.masked_fill_((down.transpose(1, 2) @ across)[:, None] > 0, GREY / 255)
+    images = views.images.lerp_(across.new_full((), GREY / 255), (down.transpose(1, 2) @ across).clamp_(max=1)[:, None])
     # Coverage is measured at 8 × 8 points of each box.
     targets = views.targets
     points = targets.boxes[:, :2, None] + sides(targets.boxes)[..., None] * (np.arange(8) + 0.5) / 8

@@ -114,7 +114,7 @@ class Supervised:
         shape, dtype = (sum(counts), *views[0].images.shape[1:]), self.setup.dtype
         images = torch.empty(shape, dtype=dtype, device=self.device, memory_format=torch.channels_last)
         for place, each in zip(images.split(counts), views, strict=True):
-            place.copy_(each.images)
+            place.copy_(each.images.to(dtype))
         scaled = upload(WORLD * self.labelled.count * np.array(weights, float), self.device)
         return Batch(images, scaled, self.criterion.lesson(groups))
 
