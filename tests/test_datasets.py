@@ -218,3 +218,15 @@ def test_the_audit_names_leaks_missing_classes_and_small_plants(tmp_path):
     missing, small, leak = audit(divide(dataset, None, 0), dataset.names, 128, 1)
     assert "No labelled box of crop." in missing and "--imgsz 288" in small and "1 of 1 validation photos" in leak
     assert len(audit(divide(dataset, None, 0), dataset.names, 288, 1)) == 2
+
+
+def test_a_growers_folder_needs_no_yaml(tmp_path):
+    for number in range(30):
+        photo(tmp_path / f"photos/IMG_{number}.JPG", (30, 40))
+    for number in range(0, 30, 3):
+        write(tmp_path / f"labels/IMG_{number}.txt", BOX)
+    write(tmp_path / "labels/classes.txt", "maize\nthistle\n")
+    dataset = open_dataset(str(tmp_path / "photos"))
+    division = divide(dataset, None, 0)
+    assert dataset.names == ("maize", "thistle")
+    assert (len(division.labeled), len(division.unlabeled), len(division.val)) == (8, 16, 2)

@@ -178,7 +178,7 @@ def test_equations_1_3_and_8_add_the_terms_up(field, trained, tmp_path):
     loss, logged = objective.loss(batch)
     supervised = sum(logged[f"train/{name}_loss"] for name in ("box", "obj", "cls"))
     assert len(batch.images) == 8 + 8
-    assert loss.item() == pytest.approx(float(8 * supervised + 0.1 * logged["train/domain_loss"]), rel=1e-5)
+    assert loss.item() == pytest.approx(float(8 * supervised + 0.1 * logged["domain/loss"]), rel=1e-5)
 
     for progress, weight in ((0.3, 1.5), (0.9, 3)):
         batch = objective.batch(1, progress)

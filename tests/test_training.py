@@ -50,7 +50,7 @@ def test_the_whole_method_runs_and_reports(train, capsys):
     assert summary["pseudo_boxes"] > 0 and summary["synthetic"] and summary["baseline"]["steps"] == 12
     assert summary["AP"] == max(summary["burn_in"]["AP"], summary["last"]["AP"])
     burn_in, taught = results()
-    assert list(taught)[:7:6] == ["epoch", "metrics/mAP_0.5"] and float(burn_in["train/domain_loss"]) > 0
+    assert list(taught)[:7:6] == ["epoch", "metrics/mAP_0.5"] and float(burn_in["domain/loss"]) > 0
     assert 0.1 <= float(taught["tau1/crop"]) <= float(taught["tau2/crop"]) and "pseudo/per_image/grass_weed" in taught
     assert load_model(LAST).scales == (1, 2) and load_checkpoint(LAST)[1] is None
     ending = capsys.readouterr().out.splitlines()[-8:]

@@ -65,6 +65,11 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
         else:
             photos = _photos(entry, part, root, spec, folders)
         parts[part] += photos
+    if spec.format == "mask":  # Masks that lie below a folder of photos are not photos.
+        masks = tuple(f"{place}{os.sep}" for entry in spec.labels for place in expand(entry, root, spec))
+        parts = {
+            part: [photo for photo in photos if not str(photo).startswith(masks)] for part, photos in parts.items()
+        }
     train = parts["train"] + parts["labeled"]
     labels = _labels([p for p in train + parts["val"] + parts["test"] if p not in borrowed], root, spec, lenders)
     folders |= {source.file.parent for source in labels.sources.values() if not source.entry} - {root}
@@ -102,7 +107,7 @@ def _labels(photos: list[Path], root: Path, spec: Spec, lenders: dict[str, Datas
         names = listed_classes(next(iter(labels.sources.values())).file.parent)
     names = names or list(dict.fromkeys(name for lender in lenders.values() for name in lender.names))
     if not names:
-        raise UserError(f"{spec.file} has no `names`. Add the classes, as in `names: [crop, weed]`.")
+        raise UserError(f"{spec.file} has no `names`. Give the classes in a dataset YAML: `names: [crop, weed]`.")
     return Labels(labels.sources, Classes(names, spec.aliases, spec.ignore, spec.drop), spec)
 
 

@@ -1,6 +1,7 @@
 """What a dataset YAML says, checked. docs/datasets.md describes each key."""
 
 import difflib
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,8 +64,16 @@ class Spec:
 
 
 def read_spec(name: str, *folders: Path) -> Spec:
-    file = find_yaml(name, *folders, SHIPPED).absolute()
-    given = read_layered(file, SHIPPED, as_text=True)
+    """A folder stands for the data.yaml in it, or else for its photos."""
+    folder = Path(os.path.abspath(os.path.expanduser(name)))
+    named = any((place / f"{name}{suffix}").is_file() for place in (*folders, SHIPPED) for suffix in ("", ".yaml"))
+    is_folder = folder.is_dir() and not named
+    given: dict[str, Any]
+    if is_folder and not (folder / "data.yaml").is_file():
+        file, given = folder, {"train": folder.name}
+    else:
+        file = folder / "data.yaml" if is_folder else find_yaml(name, *folders, SHIPPED).absolute()
+        given = read_layered(file, SHIPPED, as_text=True)
     values = {
         SPELLINGS.get(key.lower(), key.lower()): v for key, v in given.items() if v not in ("", "null", "~", "None")
     }

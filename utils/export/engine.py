@@ -30,6 +30,8 @@ class EngineBuilder:
 
     def build(self, model: onnx.ModelProto, info: ModelInfo, file: Path) -> None:
         """Write a bare engine, and its metadata beside it."""
+        if any(tensor.data_type == onnx.TensorProto.UINT8 for tensor in model.graph.initializer):
+            raise UserError("This INT8 graph is for processors. Give --weights the FP32 one, with --int8 and --source.")
         trt = self.trt
         self.gpu.enter()
         builder = trt.Builder(logger(trt))

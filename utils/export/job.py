@@ -126,7 +126,9 @@ class _Job:
 
                 write_torchscript(self.reference.model, self.info, path)  # type: ignore[attr-defined]
             else:
-                model, info = self._graph(target or name)
+                model, info = self._graph(
+                    "engine" if self.info.layout == "deepstream" and name == "onnx" else target or name
+                )
                 if builder:
                     builder.build(model, info, path)
                 elif name == "openvino":

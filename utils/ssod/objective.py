@@ -37,7 +37,6 @@ EPOCH_PHOTOS = (64, 2000)  # Thresholds are estimated on one pass over the unlab
 class SemiSupervised(Supervised):
     recipe_type = SemiSupervisedRecipe
     default_recipe = "paper"
-    demo_recipe = "demo"
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -50,7 +49,7 @@ class SemiSupervised(Supervised):
         self.thresholds = Thresholds(density, self.settings.thresholds)
         self.watch = Watch(self.student.names, density, max(len(record.classes) for record in records))
         teacher = self.settings.teacher
-        suppression = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.watch.cap))
+        suppression = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.watch.cap), teacher.agnostic)
         self.teacher = Teacher(setup.average, suppression, setup.dtype)
         self._coming: tuple[Photos, Download] | None = None  # The teacher is a step ahead.
         self._looked_at = 0
@@ -117,7 +116,7 @@ class SemiSupervised(Supervised):
         if self.settings.domain.enabled:
             with autocast(self.device, self.setup.dtype):
                 domain = self.extra["domain"](features, self.labelled.count)
-            return loss + self.settings.domain.weight * domain, logged | {"train/domain_loss": domain.detach()}
+            return loss + self.settings.domain.weight * domain, logged | {"domain/loss": domain.detach()}
         return loss, logged
 
     def _label(self, step: int, teaching: bool) -> Photos:

@@ -12,6 +12,7 @@ class TeacherSettings:
     fliplr: Share
     conf_thres: Share
     iou_thres: Share
+    agnostic: bool
 
 
 @dataclass(frozen=True)

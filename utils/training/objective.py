@@ -48,7 +48,6 @@ class Supervised:
 
     recipe_type: type[Recipe] = Recipe
     default_recipe = "supervised"
-    demo_recipe = "demo-supervised"
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -7,7 +7,9 @@ from weedling.utils.cli import COUNT, INDEX, SIDE, number, option
 
 @dataclass(frozen=True)
 class TrainOptions:
-    data: str = option("", "dataset YAML, by path or by name; without it, a synthetic field is drawn")
+    data: str = option(
+        "", "dataset YAML, by path or by name, or a folder of photos; without it, a synthetic field is drawn"
+    )
     download: bool = option(False, "fetch the dataset if it is missing")
     labeled: str | None = option(
         None,

@@ -22,7 +22,7 @@ from weedling.utils.training.recipe import Recipe, build, read_recipe
 from weedling.utils.yamls import read_yaml
 
 DEFAULTS = {"weights": "yolov5n.pt", "imgsz": 640}
-DEMO = {"weights": "", "imgsz": 128, "labeled": "16"}
+DEMO = {"weights": "", "imgsz": 128, "labeled": "16", "recipe": "demo"}
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         raise UserError("--batch-size is a number of images, or -1 to fit the GPU's memory.")
     defaults: dict[str, Any] = DEFAULTS | {"recipe": method.default_recipe} | ({"weights": ""} if options.cfg else {})
     if not options.data:
-        defaults |= DEMO | {"recipe": method.demo_recipe}
+        defaults |= DEMO
     options = replace(options, **{key: value for key, value in defaults.items() if getattr(options, key) is None})
     recipe = _recipe(options, method)
     dataset = open_dataset(options.data or str(demo_field()), options.download)
@@ -128,7 +128,7 @@ def _recipe(options: TrainOptions, method: type[Supervised]) -> Recipe:
     optimiser = recipe.optimiser
     if options.optimizer and (options.optimizer == "SGD") != (optimiser.name == "SGD"):
         optimiser = replace(
-            optimiser, lr0=0.01 if options.optimizer == "SGD" else 0.001
+            optimiser, lr0=0.01 if options.optimizer == "SGD" else 0.0005
         )  # Their rates don't carry over.
     optimiser = replace(optimiser, name=options.optimizer or optimiser.name, cosine=options.cos_lr or optimiser.cosine)  # type: ignore[arg-type]
     return replace(recipe, optimiser=optimiser, scales=options.scales or recipe.scales)

@@ -29,6 +29,7 @@ FORMATS = {
     "cropandweed": (".csv",),
     "mask": (".png", ".tif", ".tiff", ".bmp"),
 }
+PHOTO_FOLDERS = ("images", "photos", "jpegimages")
 # What tools call a file that holds many photos' labels.
 USUAL_FILES = (
     *("_annotations.coco.json", "weedcoco.json", "*.weedcoco.json", "annotations.json", "annotations.xml"),
@@ -72,20 +73,16 @@ def find_labels(photos: Sequence[Path], places: Sequence[Path], kind: str, attri
 
 
 def _beside(photos: Sequence[Path], suffixes: Sequence[str]) -> dict[Path, Source]:
-    """A file of the photo's stem: in `labels` for the last `images` of its path, next to it, or in a sibling folder."""
+    """A file of the photo's stem: where its path has `labels` for `images`, or else next to the photo."""
 
     @functools.cache
     def files_for(folder: str) -> dict[str, str]:
-        parts = Path(folder).parts
-        at = max(
-            (i for i, part in enumerate(parts) if part.lower() in ("images", "jpegimages")), default=len(parts) - 1
-        )
-        names = ("masks", "annotations") if ".png" in suffixes else ("labels", "Labels", "annotations", "Annotations")
-        twins = [os.path.join(*parts[:at], name, *parts[at + 1 :]) for name in names]
+        parts, are_masks = Path(folder).parts, ".png" in suffixes
+        names = ("masks", "annotations") if are_masks else ("labels", "Labels", "annotations", "Annotations")
+        marks = [at for at, part in enumerate(parts) if part.lower() in PHOTO_FOLDERS][::-1]
+        places = [os.path.join(*parts[:at], name, *parts[at + 1 :]) for at in marks for name in names]
         files: dict[str, str] = {}
-        # Only under `images` does a sibling folder surely belong to these photos and no others.
-        mirrored = parts[at].lower() in ("images", "jpegimages")
-        for place in filter(os.path.isdir, [*twins[: mirrored * len(twins)], *[folder] * (".png" not in suffixes)]):
+        for place in filter(os.path.isdir, places + [folder, os.path.join(folder, "labels")] * (not are_masks)):
             entries = [os.path.splitext(name) for name in os.listdir(place)]
             for wanted in suffixes:
                 for stem, suffix in entries:
