@@ -92,9 +92,10 @@ def _step(loop: Loop) -> None:
 
 def _rates(loop: Loop, seconds: float) -> dict[str, float]:
     objective, device = loop.objective, loop.objective.device
-    images = objective.batch(loop.clock.step, 0.5).images
-    loop.clock.step += 1
     taught = objective.unlabelled.count if isinstance(objective, SemiSupervised) else 0
+    count = objective.setup.batch_size + (isinstance(objective, SemiSupervised) and objective.settings.mixpl.mosaic)
+    side = objective.setup.loading.side
+    images = torch.rand(count, side, side, 3, device=device).to(objective.setup.dtype).permute(0, 3, 1, 2)
 
     def passes(images: Tensor) -> Tensor:
         with autocast(device, objective.setup.dtype):

@@ -86,7 +86,7 @@ def test_pseudo_mixup_blends_with_the_step_before_and_keeps_both_sets_of_boxes(s
     rng, mixup = np.random.default_rng(seed), PseudoMixup()
     earlier, later = (make_views(photos(rng), quads(3, rng), Augment(), rng) for _ in range(2))
     assert mixup(earlier) is earlier
-    mixed = mixup(later)
+    mixed = mixup(Views(later.images.clone(), later.targets))
     np.testing.assert_array_equal(mixed.targets.boxes[:3], later.targets.boxes)
     assert len(mixed.targets) == 6
     assert_boxes_fit(Views(mixed.images - later.images / 2, mixed.targets[3:]), brightness=0.5)

@@ -28,7 +28,7 @@ def test_replayed_steps_learn_what_plain_steps_and_a_cpu_learn(field, trained, m
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     run("train", f"{flags} --name replayed", data=field, weights=trained)
     run("train", f"{flags} --name cpu --device cpu", data=field, weights=trained)
-    monkeypatch.setattr(Replay, "__call__", lambda self, *arguments: self.function(*arguments))
+    monkeypatch.setattr(Replay, "_replayed", lambda self, arguments: self.function(*arguments))
     run("train", f"{flags} --name plain", data=field, weights=trained)
     moved = (weights("cpu") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
     assert moved > 0 and all((weights("replayed") - weights(other)).norm() < 0.1 * moved for other in ("plain", "cpu"))

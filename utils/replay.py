@@ -1,5 +1,6 @@
-"""CUDA graphs. A small network on a fast GPU spends most of its time waiting for Python to launch kernels."""
+"""Keeping a GPU busy. A small network on a fast one spends most of its time waiting for Python to launch kernels."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -7,44 +8,6 @@ import torch
 from torch import Tensor
 
 WARM_UPS = 2
-
-
-class Replay:
-    """Calls `function`, which takes tensors and returns one. On a GPU it records the kernels once, then replays them.
-
-    The function must never wait for the GPU, and what it does may depend only on its arguments' shapes. Arguments of
-    new shapes are recorded afresh.
-    """
-
-    def __init__(self, function: Callable[..., Tensor], device: torch.device, enabled: bool = True) -> None:
-        self.function = function
-        self._stream = torch.cuda.Stream(device) if enabled and device.type == "cuda" else None
-        self._shapes: list[torch.Size] = []
-        self._calls = 0
-        self._recorded: Any = None
-
-    def __call__(self, *arguments: Tensor) -> Tensor:
-        if self._stream is None:
-            return self.function(*arguments)
-        shapes = [argument.shape for argument in arguments]
-        if shapes != self._shapes:
-            self._shapes, self._calls, self._recorded = shapes, 0, None
-        self._calls += 1
-        if self._calls <= WARM_UPS:  # Libraries choose their kernels and make their workspaces.
-            torch.cuda.synchronize()
-            with torch.cuda.stream(self._stream):
-                result = self.function(*arguments)
-            torch.cuda.synchronize()
-            return result.clone()
-        if self._recorded is None:
-            graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
-            with torch.cuda.graph(graph, stream=self._stream, capture_error_mode="thread_local"):
-                self._recorded = graph, inputs, self.function(*inputs)
-        graph, inputs, output = self._recorded
-        for place, argument in zip(inputs, arguments, strict=True):
-            place.copy_(argument)
-        graph.replay()
-        return output.clone()
 
 
 class Download:
@@ -58,3 +21,55 @@ class Download:
         if self._arrived:
             self._arrived.synchronize()
         return self._host
+
+
+def side_stream(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+    """A context whose work a GPU does beside the network's. It must reach the network only through a `Replay`."""
+    return torch.cuda.stream(torch.cuda.Stream(device)) if device.type == "cuda" else contextlib.nullcontext()
+
+
+class Replay:
+    """Calls `function`, which takes tensors and returns one. On a GPU it is recorded as a CUDA graph, and replayed.
+
+    The function must never wait for the GPU, and what it does may depend only on its arguments' shapes. Arguments of
+    new shapes are recorded afresh. It runs on the default stream, whichever stream made the arguments.
+    """
+
+    def __init__(self, function: Callable[..., Tensor], device: torch.device, record: bool = True) -> None:
+        self.function, self.device = function, device
+        self._recorder = torch.cuda.Stream(device) if record and device.type == "cuda" else None
+        self._shapes: list[torch.Size] = []
+        self._calls = 0
+        self._recorded: Any = None
+
+    def __call__(self, *arguments: Tensor) -> Download:
+        if self.device.type != "cuda":
+            return Download(self.function(*arguments))
+        main = torch.cuda.default_stream(self.device)
+        main.wait_stream(torch.cuda.current_stream(self.device))
+        for argument in arguments:
+            argument.record_stream(main)
+        with torch.cuda.stream(main):
+            return Download(self._replayed(arguments) if self._recorder else self.function(*arguments))
+
+    def _replayed(self, arguments: tuple[Tensor, ...]) -> Tensor:
+        shapes = [argument.shape for argument in arguments]
+        if shapes != self._shapes:
+            torch.cuda.synchronize()
+            self._shapes, self._calls, self._recorded = shapes, 0, None
+        self._calls += 1
+        if self._calls <= WARM_UPS:  # Libraries choose their kernels and make their workspaces.
+            torch.cuda.synchronize()
+            with torch.cuda.stream(self._recorder):
+                result = self.function(*arguments)
+            torch.cuda.synchronize()
+            return result
+        if self._recorded is None:
+            graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
+            with torch.cuda.graph(graph, stream=self._recorder, capture_error_mode="thread_local"):
+                self._recorded = graph, inputs, self.function(*inputs)
+        graph, inputs, output = self._recorded
+        for place, argument in zip(inputs, arguments, strict=True):
+            place.copy_(argument)
+        graph.replay()
+        return output

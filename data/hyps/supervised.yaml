@@ -1,6 +1,24 @@
+# Labels alone, with YOLOv5's settings. The other recipes extend this one.
 scales: [1]
+
+# The length when no flag sets it. Epochs alone would give 8 photos almost no steps.
 length: {epochs: 60, min_steps: 1500, max_steps: 100000}
-optimiser: {name: SGD, lr0: 0.01, lrf: 0.01, cosine: false, momentum: 0.937, weight_decay: 0.0005, warmup_steps: 100, clip_norm: 10}
+
+optimiser:
+  name: SGD # Or Adam or AdamW
+  lr0: 0.01 # For a loss that is summed over the batch
+  lrf: 0.01 # The last rate, as a share of lr0
+  cosine: false
+  momentum: 0.937
+  weight_decay: 0.0005 # At 64 images a step
+  warmup_steps: 100 # And at most a tenth of the run
+  clip_norm: 10
+
+# Gains for 640 pixels and 80 classes, which are scaled to the run's. A box fits anchors within anchor_t times its size.
 loss: {box: 0.05, cls: 0.5, obj: 1.0, anchor_t: 4}
+
+# The average spans `window` of the steps so far, until that reaches `decay`.
 ema: {decay: 0.999, window: 0.1}
+
+# utils/data/augment.py explains each key. Those left out are off.
 augment: {mosaic: 1, scale: 0.5, translate: 0.1, fliplr: 0.5, hsv_h: 0.015, hsv_s: 0.7, hsv_v: 0.4}

@@ -1,6 +1,6 @@
 """MixPL: pseudo mixup and pseudo mosaic, made after the teacher has labelled the plain photos."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,18 +12,23 @@ from weedling.utils.data.targets import Targets
 
 
 class PseudoMixup:
-    """Blends each strong view, half and half, with a mirrored one from the step before. It keeps the boxes of both."""
+    """Blends strong views, half and half, with mirrored ones from the step before, and keeps the boxes of both."""
 
-    def __init__(self) -> None:
+    def __init__(self, share: float = 1) -> None:
+        self.share = share
         self._earlier: Views | None = None
 
     def __call__(self, views: Views) -> Views:
-        earlier, self._earlier = self._earlier, views
-        if earlier is None or earlier.images.shape != views.images.shape:
+        """The first `share` of the views are blended, in place, with the last of the step before."""
+        total, side = len(views.images), views.images.shape[-1]
+        count = round(self.share * total)
+        last = views.targets[views.targets.image >= total - count]
+        last = replace(last, image=last.image - (total - count)).mirrored(np.tile([True, False], (count, 1)), side)
+        earlier, self._earlier = self._earlier, Views(views.images[total - count :].flip(3), last)
+        if earlier is None or len(earlier.images) != count:
             return views
-        mirror = np.tile([True, False], (len(views.images), 1))
-        targets = Targets.join([views.targets, earlier.targets.mirrored(mirror, views.images.shape[-1])])
-        return Views(earlier.images.flip(3).to(views.images.device).lerp_(views.images, 0.5), targets)
+        views.images[:count].lerp_(earlier.images.to(views.images.device), 0.5)
+        return Views(views.images, Targets.join([views.targets, earlier.targets]))
 
     def state_dict(self) -> dict[str, Any]:
         if self._earlier is None:

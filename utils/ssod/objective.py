@@ -53,7 +53,7 @@ class SemiSupervised(Supervised):
         self.teacher = Teacher(setup.average, suppression, setup.dtype)
         self._coming: tuple[Photos, Download] | None = None  # The teacher is a step ahead.
         self._looked_at = 0
-        self.mixup = PseudoMixup()
+        self.mixup = PseudoMixup(self.settings.mixpl.mixup_share)
         self.pseudo_boxes = 0
         self.last_labelled: Photos | None = None
         if self.settings.domain.enabled:

@@ -39,6 +39,7 @@ class DomainSettings:
 @dataclass(frozen=True)
 class MixSettings:
     mixup: bool
+    mixup_share: Share
     mosaic: bool
     mosaic_weight: float
 

@@ -23,7 +23,7 @@ class Teacher:
         self._rows = Replay(self._likeliest_rows, model.head.anchors.device)
 
     def look(self, photos: Photos) -> Download:
-        return Download(self._rows(photos.pixels))
+        return self._rows(photos.pixels)
 
     def label(self, photos: Photos, seen: Download) -> Targets:
         """The boxes in what it saw of these photos, best first within each photo."""

@@ -18,7 +18,7 @@ from weedling.utils.console import command, progress, say, warn
 from weedling.utils.devices import upload
 from weedling.utils.errors import UserError
 from weedling.utils.metrics import Evaluation
-from weedling.utils.replay import Download, Replay
+from weedling.utils.replay import Download, Replay, side_stream
 from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.history import SCORES, History
@@ -64,7 +64,8 @@ class Loop:
         self.refused = self._refused_in_a_row = 0
         self.evaluation: Evaluation | None = None  # Of best.pt, if this process validated it
         self._saved_at = time.monotonic()
-        self._learn = Replay(self._learn_once, objective.device, enabled=ranks.WORLD == 1)
+        self._learn = Replay(self._learn_once, objective.device, record=ranks.WORLD == 1)
+        self._aside = side_stream(objective.device)
         self._loss = ranks.synchronised(objective.loss, self.student)
         self._term_names: list[str] = []
         self._unsettled: tuple[int, list[str], Download] | None = None
@@ -106,9 +107,10 @@ class Loop:
     def step(self, rate: float) -> None:
         """Queue one step. Its outcome is read after the next is queued, so that a GPU always has work."""
         step = self.clock.step
-        images, weights, lesson = self.objective.batch(step, self.clock.progress)
-        rates = upload(np.array([rate, self.average.rate(step)]), images.device)
-        outcome = Download(self._learn(rates, images, weights, *lesson))
+        with self._aside:
+            images, weights, lesson = self.objective.batch(step, self.clock.progress)
+            rates = upload(np.array([rate, self.average.rate(step)]), images.device)
+            outcome = self._learn(rates, images, weights, *lesson)
         self._settle()
         self._unsettled = step, self._term_names, outcome
 
@@ -169,6 +171,8 @@ class Loop:
     def restore(self, state: dict[str, Any]) -> None:
         for name, part in self._parts().items():
             part.load_state_dict(state[name])
+        if self.objective.device.type == "cuda":
+            torch.cuda.synchronize()  # The side stream will read photos that were put back on this one.
         self.refused = state["refused"]
 
     def _parts(self) -> dict[str, Any]:
