@@ -17,7 +17,9 @@ from weedling.utils.files import write_whole
 FORMAT_VERSION = 1
 
 # What YOLOv5 pickles. Each name is read as an inert stand-in, and never imported.
-YOLOV5_NAMES = re.compile(r"(models\.(yolo|common)|torch\.nn\.modules\.\w+|numpy(\.\w+)*|pathlib(\._local)?)\.\w+")
+YOLOV5_NAMES = re.compile(
+    r"((yolov5\.)?models\.(yolo|common)|torch\.nn\.modules\.\w+|numpy(\.\w+)*|pathlib(\._local)?)\.\w+"
+)
 
 
 def save_checkpoint(file: Path, model: Model, training: dict[str, Any] | None = None) -> None:
