@@ -229,4 +229,26 @@ def test_a_growers_folder_needs_no_yaml(tmp_path):
     dataset = open_dataset(str(tmp_path / "photos"))
     division = divide(dataset, None, 0)
     assert dataset.names == ("maize", "thistle")
-    assert (len(division.labeled), len(division.unlabeled), len(division.val)) == (8, 16, 2)
+    held = [int(record.image.stem[4:]) for record in division.val]
+    assert (len(division.labeled), len(held)) == (8, 2) and len(division.unlabeled) >= 15
+    assert all(abs(int(image.stem[4:]) - number) > 1 for image in division.unlabeled for number in held)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"labeled": "one.txt"}, {"unlabeled": "two.txt"}, {"train": "one.txt", "unlabeled": "images/train"}],
+    ids=["labeled within train", "unlabeled within train", "train within unlabeled"],
+)
+def test_a_key_that_singles_out_photos_hides_the_others_labels(tmp_path, keys):
+    fill(tmp_path, ["a.jpg", "b.jpg", "c.jpg"])
+    write(tmp_path / "one.txt", "a.jpg"), write(tmp_path / "two.txt", "b\nc")
+    division = divide(opened(tmp_path, **keys), None, 0)
+    assert labelled_names(division) == ["a.jpg"] and [image.stem for image in division.unlabeled] == ["b", "c"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_labelling_only_the_first_photos_does_not_cost_the_pool(tmp_path, seed):
+    names = [f"IMG_{number}.jpg" for number in range(80)]
+    fill(tmp_path, names, labelled=names[:5])
+    division = divide(opened(tmp_path, val=None, split={"seed": seed}), None, 0)
+    assert len(division.val) == 1 and len(division.unlabeled) >= 65

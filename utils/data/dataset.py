@@ -70,12 +70,23 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
         parts = {
             part: [photo for photo in photos if not str(photo).startswith(masks)] for part, photos in parts.items()
         }
-    train = parts["train"] + parts["labeled"]
+    train, unlabeled = _roles(parts)
     labels = _labels([p for p in train + parts["val"] + parts["test"] if p not in borrowed], root, spec, lenders)
     folders |= {source.file.parent for source in labels.sources.values() if not source.entry} - {root}
     annotations = _Borrowed(labels, borrowed) if borrowed else labels
-    lists = [list(dict.fromkeys(photos)) for photos in (train, parts["unlabeled"], parts["val"], parts["test"])]
-    return _separated(Dataset(spec, root, labels.classes.names, *lists, annotations, frozenset(folders)))  # type: ignore[call-arg, arg-type]
+    train, unlabeled, val, test = (
+        list(dict.fromkeys(each)) for each in (train, unlabeled, parts["val"], parts["test"])
+    )
+    names = labels.classes.names
+    return _separated(Dataset(spec, root, names, train, unlabeled, val, test, annotations, frozenset(folders)))
+
+
+def _roles(parts: dict[str, list[Path]]) -> tuple[list[Path], list[Path]]:
+    """The photos whose labels may be used, and the others. Whichever key singles out some of `train` has its way."""
+    if parts["labeled"]:
+        return parts["labeled"], parts["train"] + parts["unlabeled"]
+    hidden = set(parts["unlabeled"])
+    return [photo for photo in parts["train"] if photo not in hidden] or parts["train"], parts["unlabeled"]
 
 
 def _photos(entry: str, part: str, root: Path, spec: Spec, folders: set[Path]) -> list[Path]:
@@ -142,7 +153,7 @@ def _separated(dataset: Dataset) -> Dataset:
         warn(f"{len(both)} training photos are also there to score on, and are left out of training: {some(both, 3)}.")
     train = [photo for photo in dataset.train if photo not in scored]
     if not dataset.val and (labelled := set(filter(dataset.annotations.has, train))):
-        held, how = hold_out(train, labelled, dataset.root, dataset.spec)
+        held, how = hold_out([*train, *dataset.unlabeled], labelled, dataset.root, dataset.spec)
         val = [photo for photo in train if photo in held and photo in labelled]
         say(f"{dataset.file.name} has no `val`, so {len(val)} labelled photos are held out, grouped by {how}.")
         train, scored = [photo for photo in train if photo not in held], scored | held

@@ -1,5 +1,6 @@
 """A seeded validation split for a dataset that has none. Photos of one group stay on one side."""
 
+import bisect
 import hashlib
 import os
 import re
@@ -13,6 +14,7 @@ from weedling.utils.images import date_taken
 
 DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_]?(0[1-9]|1[0-2])[-_]?(0[1-9]|[12]\d|3[01])")
 RUNS = 15
+NEIGHBOURS = 10  # Unlabelled photos on each side of a labelled one that go where it goes
 
 
 def rank(name: object, seed: object) -> bytes:
@@ -26,6 +28,7 @@ def relative_name(photo: Path, root: Path) -> str:
 
 def hold_out(photos: Sequence[Path], labelled: set[Path], root: Path, spec: Spec) -> tuple[set[Path], str]:
     """The photos of the groups that are held out, labelled or not, and what they were grouped by."""
+    photos = list(dict.fromkeys(photos))
     wanted = spec.val_share * len(labelled)
     for how in ("folder", "date in the name", "run of names") if spec.group == "auto" else (spec.group,):
         key = _grouping(how, photos, labelled, root, spec)
@@ -34,17 +37,21 @@ def hold_out(photos: Sequence[Path], labelled: set[Path], root: Path, spec: Spec
             groups[key(photo)].append(photo)
         sizes = {group: size for group, members in groups.items() if (size := len(labelled.intersection(members)))}
         chosen = _nearest(sizes, wanted, spec.split_seed)
-        fitting = (
-            len(sizes) >= 3 and "" not in groups and wanted / 2 <= sum(map(sizes.__getitem__, chosen)) <= 1.5 * wanted
-        )
-        if fitting:
+        held = {photo for group in chosen for photo in groups[group]}
+        near_share = wanted / 2 <= len(held & labelled) <= 1.5 * wanted
+        if (
+            len(sizes) >= 3
+            and "" not in sizes
+            and near_share
+            and len(held) <= max(0.5, 1.5 * spec.val_share) * len(photos)
+        ):
             break
     if len(sizes) < 2:
         remedy = "Label more photos" if len(labelled) < 2 else "Change `split: group`"
         raise UserError(
             f"{spec.file}: the labelled photos form one group, so none can be held out. {remedy}, or add `val:`."
         )
-    return {photo for group in chosen for photo in groups[group]}, how
+    return held, how
 
 
 def _nearest(sizes: dict[str, int], wanted: float, seed: str) -> list[str]:
@@ -72,16 +79,25 @@ def _grouping(how: str, photos: Sequence[Path], labelled: set[Path], root: Path,
             except re.error as error:
                 raise UserError(f"{spec.file}: `split: group` is not date, folder or a pattern ({error}).") from None
             group = "/".join(filter(None, found.groups() or (found[0],))) if found else ""
-        if not group:
+        if not group and photo in labelled:
             raise UserError(f"{spec.file}: `split: group: {how}` finds nothing in {photo}. Change it, or rename that.")
         return group
 
     if how == "folder":
         return lambda photo: relative_name(photo.parent, root) or "."
-    if how == "run of names":  # Cameras number their frames, so neighbours mostly stay together.
-        runs, passed = {}, 0
-        for photo in sorted(photos, key=lambda photo: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(photo))):
-            runs[photo] = str(min(passed, len(labelled) - 1) * RUNS // len(labelled))
-            passed += photo in labelled
-        return runs.__getitem__
+    if how == "run of names":
+        return _runs(photos, labelled).__getitem__
     return date_in_name if how == "date in the name" else matched
+
+
+def _runs(photos: Sequence[Path], labelled: set[Path]) -> dict[Path, str]:
+    """Cameras number their frames, so in runs of consecutive names neighbours mostly stay together."""
+    ordered = sorted(photos, key=lambda photo: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(photo)))
+    places = [place for place, photo in enumerate(ordered) if photo in labelled]
+    runs = {}
+    for place, photo in enumerate(ordered):
+        after = bisect.bisect(places, place)
+        distance, nearest = min((abs(places[at] - place), at) for at in (after - 1, after) if 0 <= at < len(places))
+        near = distance <= NEIGHBOURS and ordered[places[nearest]].parent == photo.parent
+        runs[photo] = str(nearest * RUNS // len(places)) if near else ""
+    return runs
