@@ -8,10 +8,12 @@ from typing import Any
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 
 from weedling.utils.export.graph import INPUT, body, labelled, last_convolutions
 from weedling.utils.inference.info import ModelInfo, as_input
 from weedling.utils.optional import require
+from weedling.utils.parallel import spread
 
 
 class _Feed:
@@ -36,12 +38,17 @@ def quantise(
     nodes = body(model)
     head = {node.name for node in last_convolutions(nodes)}
     nodes = [node for node in nodes if node.name not in head and (target == "onnx" or node.op_type == "Conv")]
-    settings: dict[str, Any] = {"ActivationSymmetric": target == "engine"}
+    settings: dict[str, Any] = {"ActivationSymmetric": target == "engine", "CalibMovingAverage": True}
     if target != "onnx":
         settings |= {"OpTypesToExcludeOutputQuantization": ["Conv"], "QuantizeBias": False}
+    # Processors without VNNI add pairs of products in 16 bits, which 8-bit weights overflow.
+    narrow = target != "engine"
     with tempfile.TemporaryDirectory() as scratch:
         plain, quantised = Path(scratch) / "plain.onnx", Path(scratch) / "int8.onnx"
-        onnx.save(model, plain)
+        onnx.save(
+            _rounded(model, nodes, _Feed(np.stack(spread(list(images), 32)), info.batch or 1), 64 if narrow else 127),
+            plain,
+        )
         logging.disable(logging.WARNING)  # Its advice is for graphs that it has not been told about.
         try:
             tools.quantize_static(
@@ -49,8 +56,7 @@ def quantise(
                 quantised,
                 _Feed(images, info.batch or 1),
                 per_channel=True,
-                # Processors without VNNI add pairs of products in 16 bits, which 8-bit weights overflow.
-                reduce_range=target != "engine",
+                reduce_range=narrow,
                 activation_type=tools.QuantType.QInt8 if target == "engine" else tools.QuantType.QUInt8,
                 nodes_to_quantize=[node.name for node in nodes],
                 op_types_to_quantize=sorted({node.op_type for node in nodes}),
@@ -60,3 +66,31 @@ def quantise(
             logging.disable(logging.NOTSET)
         info = replace(info, precision="int8")
         return labelled(onnx.load(quantised), info), info
+
+
+def _rounded(original: onnx.ModelProto, nodes: list[onnx.NodeProto], feed: _Feed, steps: int) -> onnx.ModelProto:
+    """With the weights already on their integer grid, and each bias making up for what that does on average."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    constants = {tensor.name: tensor for tensor in model.graph.initializer}
+    convolutions = [node for node in nodes if node.op_type == "Conv" and constants.keys() >= set(node.input[1:])]
+    means = _channel_means(original, sorted({node.input[0] for node in convolutions}), feed)
+    for node in convolutions:
+        weight, bias = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
+        step = np.maximum(np.abs(weight).max((1, 2, 3), keepdims=True), 1e-12) / steps
+        rounded = np.rint(weight / step) * step
+        corrected = bias + (weight - rounded).sum((2, 3)) @ means[node.input[0]]
+        for name, values in zip(node.input[1:], (rounded, corrected), strict=True):
+            constants[name].CopyFrom(numpy_helper.from_array(values.astype(np.float32), name))
+    return model
+
+
+def _channel_means(original: onnx.ModelProto, names: list[str], feed: _Feed) -> dict[str, np.ndarray]:
+    probe = onnx.ModelProto()
+    probe.CopyFrom(original)
+    probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names)
+    session = require("onnxruntime", "--int8").InferenceSession(
+        probe.SerializeToString(), providers=["CPUExecutionProvider"]
+    )
+    batches = [[maps.mean((0, 2, 3)) for maps in session.run(names, batch)] for batch in iter(feed.get_next, None)]
+    return {name: np.mean(values, 0) for name, *values in zip(names, *batches, strict=True)}
