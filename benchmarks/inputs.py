@@ -23,10 +23,10 @@ def write_dataset(folder: Path, names: tuple[str, ...]) -> Path:
     return folder / "data.yaml"
 
 
-def copy_dataset(dataset: Dataset, folder: Path, most: int | None = None, large: bool = False) -> Path:
+def copy_dataset(dataset: Dataset, folder: Path, most: int | None = None, large: bool = False, copies: int = 1) -> Path:
     """YOLOv5 writes into datasets, so it gets a copy. `large` photos are enlarged, with a sensor's noise."""
     noise = np.random.default_rng(0).integers(-6, 7, (*LARGE[::-1], 1), np.int16) if large else None
-    for split, photos in (("train", dataset.train[:most]), ("val", dataset.val[: most and 2])):
+    for split, photos in (("train", dataset.train[:most] * copies), ("val", dataset.val[: most and 2])):
         for number, photo in enumerate(photos):
             file = _labelled(
                 folder, split, f"{number}{'.jpg' if large else photo.suffix}", dataset.annotations.read(photo)

@@ -21,6 +21,7 @@ from weedling.models.checkpoint import load_model
 from weedling.models.releases import find_weights
 from weedling.utils.cli import COUNT, option, run_script
 from weedling.utils.data.dataset import open_dataset
+from weedling.utils.data.synthetic import write_field
 from weedling.utils.images import read_image
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.parallel import ahead
@@ -36,10 +37,10 @@ for file in pathlib.Path(sys.argv[2]).iterdir():
 
 @dataclass(frozen=True)
 class Options:
-    data: str = option("", "dataset YAML with real photos of about 512 px", required=True)
+    data: str = option("", "dataset YAML with real photos of about 512 px (default: a drawn field)")
     weights: str = option("yolov5n.pt", "YOLOv5's COCO weights")
     peer: str | None = option(None, "the Python of YOLOv5's environment")
-    rows: tuple[str, ...] = option(ROWS, "what to time", nargs="+", choices=ROWS)
+    rows: tuple[str, ...] = option(ROWS, "what to time", nargs="+", choices=(*ROWS, "gpu"))
     epochs: int = option(25, "YOLOv5's length in the accuracy row", type=COUNT)
     steps: int = option(300, "ours", type=COUNT)
     device: str = option("cpu", "cpu, or a GPU's number")
@@ -47,7 +48,7 @@ class Options:
 
 def show(work: str, ours: Timing, peer: Timing | None = None, floor: float | None = None, note: str = "") -> None:
     def shown(seconds: float) -> str:
-        return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.1f} ms"
+        return f"{seconds:.1f} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
     against = f"{shown(peer.seconds)}, {peer.megabytes:.0f} MB | {peer.seconds / ours.seconds:.1f}×" if peer else " | "
     least = f"{shown(floor)} | {ours.seconds / floor:.2f}" if floor else " | "
@@ -68,7 +69,8 @@ def seconds_of(job: Callable[[], object]) -> float:
 class Bench:
     def __init__(self, options: Options, scratch: Path) -> None:
         self.options, self.scratch, self.run = options, scratch, Runner(scratch, options.peer)
-        self.dataset, self.coco = open_dataset(options.data), find_weights(options.weights).absolute()
+        self.dataset = open_dataset(options.data or str(write_field(scratch / "drawn", 100, 20, (640, 640))))
+        self.coco = find_weights(options.weights).absolute()
         self.data = inputs.copy_dataset(self.dataset, scratch / "copy")
         self.device = ("--device", options.device)
         self.training = ("--weights", self.coco, "--imgsz", 256, "--batch-size", 16, "--noplots", *self.device)
@@ -113,10 +115,24 @@ class Bench:
         show("val.py", self.run.ours("val", *common), self.run.peer("val", *common) if readable else None, floor)
 
     def step(self) -> None:
-        arguments = ("--data", self.data, "--weights", self.coco, "--warm-up", 60, *self.device)
-        timing = self.run.python("-m", "benchmarks.steps", *arguments)
+        self._steps("--data", self.data, "--weights", self.coco, "--warm-up", 60)
+
+    def gpu(self) -> None:
+        """YOLOv5s at 640 px, from random weights, with the photos in memory on both sides."""
+        self._steps("--cfg", "yolov5s", "--imgsz", 640, "--warm-up", 400, "--seconds", 0.6)
+        data = inputs.copy_dataset(self.dataset, self.scratch / "many", 100, copies=16)
+        common = ("--data", data, "--cfg", "yolov5s.yaml", "--weights", "", "--imgsz", 640, "--batch-size", 16)
+        flags = (*common, "--cache", "ram", "--noplots", "--noval", *self.device)
+        few, many = (self.run.peer("train", *flags, "--epochs", epochs) for epochs in (1, 4))
+        first, second = (self.run.ours("train", *flags, "--epochs", epochs) for epochs in (1, 13))
+        peer = each(few, many, 3 * 1600) if few and many else None
+        show("train.py, YOLOv5s, 640 px, an image", each(first, second, 12 * 1600), peer)
+
+    def _steps(self, *arguments: object) -> None:
+        timing = self.run.python("-m", "benchmarks.steps", *arguments, *self.device)
         for case, rates in json.loads(timing.output.splitlines()[-1]).items():
-            show(f"a step: {case}", Timing(1 / rates["steps"]), floor=1 / rates["floor"])
+            note = f"not replayed: {1000 / rates['eager']:.1f} ms" if "eager" in rates else ""
+            show(f"a step: {case}", Timing(1 / rates["steps"]), floor=1 / rates["floor"], note=note)
 
     def large_training(self) -> None:
         def ours(data: Path) -> Timing:

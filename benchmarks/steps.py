@@ -109,6 +109,8 @@ def _rates(loop: Loop, seconds: float) -> dict[str, float]:
 
     replayed = Replay(passes, device)
     jobs: dict[str, Callable[[], object]] = {"steps": lambda: _step(loop), "floor": lambda: replayed(images)}
+    if device.type == "cuda":
+        jobs["eager"] = lambda: passes(images)
     turns = [{name: _rate(job, seconds, device) for name, job in jobs.items()} for _ in range(5)]
     rates = {name: statistics.median(turn[name] for turn in turns) for name in jobs}
     found = objective.report()[0].get("pseudo/per_image", 0)

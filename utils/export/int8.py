@@ -45,10 +45,8 @@ def quantise(
     narrow = target != "engine"
     with tempfile.TemporaryDirectory() as scratch:
         plain, quantised = Path(scratch) / "plain.onnx", Path(scratch) / "int8.onnx"
-        onnx.save(
-            _rounded(model, nodes, _Feed(np.stack(spread(list(images), 32)), info.batch or 1), 64 if narrow else 127),
-            plain,
-        )
+        few = _Feed(np.stack(spread(list(images), 32)), info.batch or 1)
+        onnx.save(_rounded(model, nodes, few, 64 if narrow else 127), plain)
         logging.disable(logging.WARNING)  # Its advice is for graphs that it has not been told about.
         try:
             tools.quantize_static(
