@@ -1,4 +1,4 @@
-# Labels alone, with YOLOv5's settings. The other recipes extend this one.
+# Labels alone: YOLOv5's optimiser and loss, with stronger augmentation. The other recipes extend this one.
 scales: [1]
 
 # The length when no flag sets it. Epochs alone would give 8 photos almost no steps.
@@ -20,5 +20,17 @@ loss: {box: 0.05, cls: 0.5, obj: 1.0, anchor_t: 4}
 # The average spans `window` of the steps so far, until that reaches `decay`.
 ema: {decay: 0.999, window: 0.1}
 
-# utils/data/augment.py explains each key. Those left out are off.
-augment: {mosaic: 1, scale: 0.5, translate: 0.1, fliplr: 0.5, hsv_h: 0.015, hsv_s: 0.7, hsv_v: 0.4}
+# utils/data/augment.py explains each key. A few photos are soon learnt by heart, so this is stronger than YOLOv5's,
+# which is {mosaic: 1, scale: 0.5, hsv_h: 0.015} with the last four at 0.
+augment:
+  mosaic: 0.4
+  scale: 0.8
+  translate: 0.1
+  fliplr: 0.5
+  hsv_h: 0.03
+  hsv_s: 0.7
+  hsv_v: 0.4
+  contrast: 0.4
+  grey: 0.1
+  blur: 0.3
+  cutout: 0.7
