@@ -3,6 +3,7 @@
 import argparse
 import ctypes
 import dataclasses
+import gc
 import io
 import math
 import sys
@@ -69,12 +70,15 @@ def run_script(options: type[Options], job: Callable[[Options], object], about: 
             errors="backslashreplace"
         )  # A class name must not crash a console that lacks its letters.
     _keep_freed_memory()
+    gc.set_threshold(100_000)  # The large imports make a million objects, and no garbage.
     try:
         job(parse(options, about))
     except (UserError, OSError) as error:
         sys.exit(f"error: {' '.join(str(error).splitlines())}")
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        gc.freeze()  # Nor need they be searched on the way out.
 
 
 def _keep_freed_memory() -> None:
