@@ -4,14 +4,21 @@ import os
 import shutil
 import subprocess
 import sys
-import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import matplotlib
 
 from weedling.utils.files import PACKAGE
+
+# A process's peak memory starts at its parent's, so each is started from a small one.
+LAUNCHER = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+status = subprocess.call(sys.argv[1:], stderr=subprocess.STDOUT)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+sys.exit(status)
+"""
 
 
 @dataclass(frozen=True)
@@ -50,15 +57,9 @@ class Runner:
 
     def _time(self, command: list[object], variables: dict[str, object]) -> Timing:
         environment = os.environ | {name: str(value) for name, value in variables.items()}
-        with tempfile.TemporaryFile("w+") as log:
-            started = time.perf_counter()
-            process = subprocess.Popen(
-                list(map(str, command)), stdout=log, stderr=log, cwd=self.scratch, env=environment
-            )
-            _, status, usage = os.wait4(process.pid, 0)
-            seconds, process.returncode = time.perf_counter() - started, status
-            log.seek(0)
-            output = log.read()
-        if status:
-            raise RuntimeError(f"{command} failed:\n{output[-3000:]}")
-        return Timing(seconds, usage.ru_maxrss / 1024, output)
+        launch = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
+        result = subprocess.run(launch, capture_output=True, text=True, cwd=self.scratch, env=environment)
+        if result.returncode:
+            raise RuntimeError(f"{command} failed:\n{result.stdout[-3000:]}")
+        seconds, kilobytes = map(float, result.stderr.split())
+        return Timing(seconds, kilobytes / 1024, result.stdout)

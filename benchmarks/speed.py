@@ -115,14 +115,14 @@ class Bench:
         show("val.py", self.run.ours("val", *common), self.run.peer("val", *common) if readable else None, floor)
 
     def step(self) -> None:
-        self._steps("--data", self.data, "--weights", self.coco, "--warm-up", 60)
+        self._steps("--data", self.data, "--weights", self.coco, "--warm-up", 60, "--seconds", 1)
 
     def gpu(self) -> None:
         """YOLOv5s at 640 px, from random weights, with the photos in memory on both sides."""
         self._steps("--cfg", "yolov5s", "--imgsz", 640, "--warm-up", 400, "--seconds", 0.6)
         data = inputs.copy_dataset(self.dataset, self.scratch / "many", 100, copies=16)
         common = ("--data", data, "--cfg", "yolov5s.yaml", "--weights", "", "--imgsz", 640, "--batch-size", 16)
-        flags = (*common, "--cache", "ram", "--noplots", "--noval", *self.device)
+        flags = (*common, "--cache", "ram", "--noplots", *self.device)
         few, many = (self.run.peer("train", *flags, "--epochs", epochs) for epochs in (1, 4))
         first, second = (self.run.ours("train", *flags, "--epochs", epochs) for epochs in (1, 13))
         peer = each(few, many, 3 * 1600) if few and many else None
@@ -142,9 +142,7 @@ class Bench:
             return each(runs[1], runs[2], 150 * 16)
 
         small = inputs.copy_dataset(self.dataset, self.scratch / "small", 48)
-        few, many = (
-            self.run.peer("train", "--data", self.large, *self.training, "--noval", "--epochs", n) for n in (1, 4)
-        )
+        few, many = (self.run.peer("train", "--data", self.large, *self.training, "--epochs", n) for n in (1, 4))
         peer = each(few, many, 3 * 48) if few and many else None
         show("training on 12 MP photos, an image", ours(self.large), peer, ours(small).seconds, "floor: small photos")
 
@@ -190,7 +188,7 @@ class Bench:
     def matrix(self) -> None:
         """Whole processes on other kinds of input."""
         crowded = inputs.crowded_dataset(self.scratch / "crowded", load_model(self.coco).names)
-        common = ("--data", crowded, *self.training, "--noval")
+        common = ("--data", crowded, *self.training)
         label = "80 classes, 60 plants a photo"
         epochs = (*common, "--epochs", 8)
         show(f"train.py, 8 epochs, {label}", self.run.ours("train", *epochs), self.run.peer("train", *epochs))

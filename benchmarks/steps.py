@@ -14,6 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -73,6 +74,8 @@ def measure(options: Options) -> None:
             model.load_state_dict(learnt or model.state_dict())
             loop = assemble(Run(plan, method, folder, device, ("", folder)), Clock(10**9, None), model)
             loop.clock.progress = 0.5
+            for store in loop.objective.stores:  # As after the first pass
+                store.letterboxes(np.arange(len(store)))
             for _ in range(options.warm_up if learnt is None else 10):
                 _step(loop)
             learnt = learnt or {key: value.clone() for key, value in loop.average.model.state_dict().items()}
