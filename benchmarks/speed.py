@@ -24,7 +24,7 @@ from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.synthetic import write_field
 from weedling.utils.images import read_image
 from weedling.utils.inference.backends import open_backend
-from weedling.utils.parallel import ahead
+from weedling.utils.parallel import ahead, threads_for
 
 ROWS = ("help", "accuracy", "val", "step", "large-training", "large-detection", "matrix")
 LOAD = """
@@ -210,9 +210,9 @@ class Bench:
 
     def _network(self, model: Path, shape: tuple[int, int]) -> float:
         """Seconds an image in the bare network."""
-        backend = open_backend(str(model), self.options.device)
-        batch = np.zeros((backend.batch_size, *shape, 3), np.uint8)
-        return seconds_of(lambda: [backend(batch) for _ in range(10)]) / (10 * len(batch))
+        backend = open_backend(str(model), self.options.device, callers=threads_for(8, 8))
+        batches = [np.zeros((backend.batch_size, *shape, 3), np.uint8)] * 20
+        return seconds_of(lambda: [0 for _ in ahead(backend, batches, backend.callers)]) / (20 * backend.batch_size)
 
 
 def measure(options: Options) -> None:

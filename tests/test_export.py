@@ -145,6 +145,17 @@ def test_int8_keeps_its_accuracy_and_leaves_the_decoding_alone(trained, field, c
     assert written[0].stat().st_size < trained.stat().st_size / 2.5
 
 
+def test_photos_shared_among_threads_get_their_own_boxes(trained, field):
+    expected = run("val", "--noplots", weights=trained, data=field)["AP"]
+    for exported in run("export", f"--include onnx {' '.join(EXTRAS)}", weights=trained, output="."):
+        assert run("val", "--noplots", weights=exported, data=field)["AP"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_weights_in_a_yolov5_run_folder_are_not_taken_for_ours(trained):
+    write(Path("exp/opt.yaml"), {"data": "coco128.yaml"})
+    assert run("export", weights=write(Path("exp/weights/best.pt"), trained.read_bytes()))[0].exists()
+
+
 def test_int8_needs_real_photos(variants):
     with pytest.raises(UserError, match="--data or --source"):
         run("export", "--int8", weights=variants / "one.pt", output=".")

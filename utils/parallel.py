@@ -43,3 +43,8 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 def spread(items: list[Item], most: int) -> list[Item]:
     """At most `most` of the items, evenly spaced."""
     return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]
+
+
+def threads_for(count: int, workers: int) -> int:
+    """How many threads to spread this many items over."""
+    return max(1, min(count, workers, cores()))

@@ -21,4 +21,9 @@ def run_of(weights: str) -> Path | None:
     """The run folder that these weights are still in."""
     parents = Path(weights).absolute().parents
     folders = parents[1:3] if parents[0].name == "weights" else ()
-    return next((folder for folder in folders if (folder / "opt.yaml").is_file()), None)
+    return next(filter(is_run, folders), None)
+
+
+def is_run(folder: Path) -> bool:
+    """YOLOv5's run folders have an opt.yaml too, but no lists of photos."""
+    return (folder / "opt.yaml").is_file() and (folder / "labeled.txt").is_file()

@@ -22,6 +22,7 @@ from weedling.utils.inference.job import output_names, save_rows
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.inference.options import ValOptions
 from weedling.utils.metrics import Evaluation
+from weedling.utils.parallel import threads_for
 from weedling.utils.runs import chosen_weights, run_of
 from weedling.utils.yamls import read_yaml
 
@@ -30,7 +31,8 @@ def validate(options: ValOptions) -> dict[str, Any]:
     """Returns what metrics.json holds."""
     weights = chosen_weights(options.weights)
     dataset = dataset_for(weights, options.data, options.download)
-    backend = open_backend(weights, options.device, options.half)
+    callers = threads_for(len(getattr(dataset, options.task)), options.workers)
+    backend = open_backend(weights, options.device, options.half, callers)
     suppression = Suppression(options.conf_thres, options.iou_thres, options.max_det, agnostic=options.single_cls)
     detector = Detector(backend, options.imgsz, suppression, options.batch_size, options.workers)
     if options.conf_thres > 0.01:

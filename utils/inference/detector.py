@@ -1,5 +1,6 @@
 """The one way from images to detections: letterbox, back end, suppression."""
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
@@ -67,10 +68,20 @@ class Detector:
         return results
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
-        """Results in order, decoding ahead on threads. An image that can't be read yields its error."""
-        for batch in batched(ahead(self._try_prepare, images, self.workers, self.batch_size), self.batch_size):
-            found = iter(self._detect([item for item in batch if isinstance(item, Letterbox)]))
-            yield from (next(found) if isinstance(item, Letterbox) else item for item in batch)
+        """Results in order, worked out ahead on threads. An image that can't be read yields its error."""
+        if self.backend.callers > 1:  # Each thread takes its photos all the way.
+            batches = batched(images, self.batch_size)
+            done = ahead(
+                lambda batch: self._results(list(map(self._try_prepare, batch))), batches, self.backend.callers
+            )
+        else:
+            prepared = ahead(self._try_prepare, images, self.workers, self.batch_size)
+            done = map(self._results, batched(prepared, self.batch_size))
+        return itertools.chain.from_iterable(done)
+
+    def _results(self, batch: list[Letterbox | UserError]) -> list[Detections | UserError]:
+        found = iter(self._detect([item for item in batch if isinstance(item, Letterbox)]))
+        return [next(found) if isinstance(item, Letterbox) else item for item in batch]
 
     def _prepare(self, image: object) -> Letterbox:
         return letterbox(as_picture(image, self.shape), self.shape)

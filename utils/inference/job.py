@@ -18,7 +18,7 @@ from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.inference.options import DetectOptions
-from weedling.utils.parallel import ahead
+from weedling.utils.parallel import ahead, threads_for
 from weedling.utils.runs import chosen_weights
 
 LISTED = 50  # Up to this many photos get a line each, and more get a progress bar
@@ -28,7 +28,8 @@ def detect(options: DetectOptions) -> Path:
     """Returns the run's folder."""
     source = Path(options.source or "").expanduser()
     photos = _photos(source)
-    backend = open_backend(chosen_weights(options.weights), options.device, options.half)
+    callers = threads_for(len(photos), options.workers)
+    backend = open_backend(chosen_weights(options.weights), options.device, options.half, callers)
     suppression = Suppression(
         options.conf_thres, options.iou_thres, options.max_det, options.agnostic_nms, options.classes
     )

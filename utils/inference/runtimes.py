@@ -1,5 +1,6 @@
 """ONNX Runtime, OpenVINO and NCNN."""
 
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +15,12 @@ def _damaged(file: Path, error: object) -> UserError:
     return UserError(f"Can't load {file}: {str(error).strip().splitlines()[-1][:200]}. Copy or export it again.")
 
 
+def _threads(callers: int) -> int:
+    return max(1, min(cores() // callers, 8))
+
+
 class OnnxBackend:
-    def __init__(self, file: Path, device: str) -> None:
+    def __init__(self, file: Path, device: str, callers: int) -> None:
         runtime = require("onnxruntime", "An ONNX model")
         has_gpu = "CUDAExecutionProvider" in runtime.get_available_providers()
         if device not in ("", "cpu") and not has_gpu:
@@ -28,7 +33,7 @@ class OnnxBackend:
         )
         settings = runtime.SessionOptions()
         settings.log_severity_level = 3
-        settings.intra_op_num_threads = min(cores(), 8)
+        settings.intra_op_num_threads = _threads(callers)
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores decode photos.
         providers = [gpu] * (has_gpu and device != "cpu") + ["CPUExecutionProvider"]
         try:
@@ -37,6 +42,7 @@ class OnnxBackend:
             raise _damaged(file, error) from None
         self.info = ModelInfo.from_metadata(self.session.get_modelmeta().custom_metadata_map, file)
         self.batch_size = self.info.batch or 1
+        self.callers = callers if len(providers) == 1 else 1
         self._input = self.session.get_inputs()[0].name
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
@@ -44,29 +50,34 @@ class OnnxBackend:
 
 
 class OpenVinoBackend:
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, callers: int) -> None:
         openvino = require("openvino", "An OpenVINO model")
         self.info = ModelInfo.read(file.with_name("metadata.yaml"))
         self.batch_size = self.info.batch or 1
-        try:  # Left to itself it computes in 16 bits on some processors, box decoding included.
-            self.model = openvino.Core().compile_model(file, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+        self.callers, self._local = callers, threading.local()
+        # Left to itself it computes in 16 bits on some processors, box decoding included.
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": str(callers)}
+        try:
+            self.model = openvino.Core().compile_model(file, "CPU", settings)
         except RuntimeError as error:
             raise _damaged(file, error) from None
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
-        return self.model(as_input(images))[0]
+        if not hasattr(self._local, "request"):
+            self._local.request = self.model.create_infer_request()
+        return self._local.request.infer(as_input(images), share_inputs=True)[0]
 
 
 class NcnnBackend:
-    batch_size = 1
+    batch_size = callers = 1  # It holds Python's lock while it runs, so a second caller would only wait.
 
-    def __init__(self, file: Path) -> None:
+    def __init__(self, file: Path, callers: int) -> None:
         self.ncnn = require("ncnn", "An NCNN model")
         self.info = ModelInfo.read(file.with_name("metadata.yaml"))
         self.net = self.ncnn.Net()
         for name in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):  # Too coarse for coordinates
             setattr(self.net.opt, f"use_{name}", False)
-        self.net.opt.num_threads = min(cores(), 8)
+        self.net.opt.num_threads = _threads(1)
         if self.net.load_param(str(file)) or self.net.load_model(str(file.with_suffix(".bin"))):
             raise _damaged(file, "NCNN refuses it")
 

@@ -24,6 +24,8 @@ def metadata_file(engine: Path) -> Path:
 
 
 class EngineBackend:
+    callers = 1
+
     def __init__(self, file: Path, device: str) -> None:
         self.info = ModelInfo.read(metadata_file(file))
         built = read_yaml(metadata_file(file))

@@ -16,6 +16,7 @@ from weedling.utils.data.records import ONE_CLASS, as_one_class, class_counts
 from weedling.utils.data.synthetic import demo_field
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
+from weedling.utils.runs import is_run
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.recipe import Recipe, build, read_recipe
@@ -88,7 +89,7 @@ def find_run(options: TrainOptions) -> Path:
         candidates = [folder / "opt.yaml" for folder in (given.parent.parent if given.suffix == ".pt" else given,)]
     else:
         candidates = list(Path(options.project).expanduser().glob("*/opt.yaml"))
-    runs = [file.parent for file in candidates if file.is_file()]
+    runs = [file.parent for file in candidates if is_run(file.parent)]
     if not runs:
         raise UserError(
             f"There is no run to resume in {options.resume or options.project}. Give --resume a run's folder."
