@@ -26,7 +26,7 @@ from weedling.utils.images import read_image
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.parallel import ahead, threads_for
 
-ROWS = ("help", "accuracy", "val", "step", "large-training", "large-detection", "matrix")
+ROWS = ("help", "accuracy", "val", "step", "large-training", "large-detection", "crowded", "many-files")
 LOAD = """
 import pathlib, sys, weedling
 detector = weedling.load(sys.argv[1], imgsz=256)
@@ -185,8 +185,7 @@ class Bench:
                 "against its fastest",
             )
 
-    def matrix(self) -> None:
-        """Whole processes on other kinds of input."""
+    def crowded(self) -> None:
         crowded = inputs.crowded_dataset(self.scratch / "crowded", load_model(self.coco).names)
         common = ("--data", crowded, *self.training)
         label = "80 classes, 60 plants a photo"
@@ -198,6 +197,8 @@ class Bench:
         )
         scoring = ("--data", crowded, "--weights", self.coco, "--imgsz", 256, *self.device)
         show(f"val.py, {label}", self.run.ours("val", *scoring), self.run.peer("val", *scoring))
+
+    def many_files(self) -> None:
         self.run.ours("export", "--weights", self.trained, "--imgsz", 256, "--output", "small-model")
         exported, photos = self.scratch / "small-model/last.onnx", self.data.parent / "images/train"
         for count, model in ((10, self.coco), (10, exported), (1000, exported), (10_000, exported)):

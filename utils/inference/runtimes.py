@@ -19,6 +19,12 @@ def _threads(callers: int) -> int:
     return max(1, min(cores() // callers, 8))
 
 
+def _warm_up(backend: "OnnxBackend | OpenVinoBackend") -> None:
+    """A binding sets itself up on its first call, and deadlocks if two threads make that call at once."""
+    if backend.callers > 1:
+        backend(np.zeros((backend.batch_size, *backend.info.shape, 3), np.uint8))
+
+
 class OnnxBackend:
     def __init__(self, file: Path, device: str, callers: int) -> None:
         runtime = require("onnxruntime", "An ONNX model")
@@ -44,6 +50,7 @@ class OnnxBackend:
         self.batch_size = self.info.batch or 1
         self.callers = callers if len(providers) == 1 else 1
         self._input = self.session.get_inputs()[0].name
+        _warm_up(self)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         return self.session.run(None, {self._input: as_input(images)})[0]
@@ -61,6 +68,7 @@ class OpenVinoBackend:
             self.model = openvino.Core().compile_model(file, "CPU", settings)
         except RuntimeError as error:
             raise _damaged(file, error) from None
+        _warm_up(self)
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         if not hasattr(self._local, "request"):
