@@ -14,6 +14,7 @@ from weedling.models.yolo import Model, read_config
 from weedling.utils.data.targets import Targets
 from weedling.utils.errors import UserError
 from weedling.utils.ssod.teacher import Teacher
+from weedling.utils.ssod.watch import Watch
 from weedling.utils.training.anchors import coverage, refit
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.loop import Loop
@@ -104,6 +105,13 @@ def test_a_silent_teacher_is_reported_with_one_class(train, capsys):
     summary = train("--single-cls --steps 16", weights="")
     assert summary["pseudo_boxes"] == summary["skipped_steps"] == 0 and "silent" in summary["warnings"][0]
     assert "Only the labels teach" in capsys.readouterr().out and float(results()[-1]["pseudo/per_image/plant"]) == 0
+
+
+def test_a_teacher_that_loses_a_class_is_reported():
+    watch = Watch(["crop", "weed", "rare"], np.array([1, 1, 0.01]), 2)
+    watch.count(100, np.zeros(100, int), np.ones(100, bool))
+    watch.judge(7)
+    assert not watch.silent and "silent on weed at step 7" in watch.warnings["classes"]
 
 
 def test_a_flood_is_reported_and_capped(train, monkeypatch):

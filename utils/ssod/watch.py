@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from weedling.utils.console import warn
+from weedling.utils.console import some, warn
 from weedling.utils.data.targets import Targets
 
 SILENT = 0.05  # Of the labelled photos' boxes a photo
@@ -48,7 +48,7 @@ class Watch:
 
     def judge(self, step: int) -> None:
         """Compare the epoch's boxes with the labelled photos'. A silent teacher would teach that all is bare ground."""
-        rates, expected = self.epoch.take(), self.density.sum()
+        photos, rates, expected = self.epoch.photos, self.epoch.take(), self.density.sum()
         found, reliable = rates.sum(), rates[1].sum()
         against = f"{found:.2f} boxes a photo at step {step}, against {expected:.2f} in the labelled photos"
         was_silent, self.silent = self.silent, bool(found < SILENT * expected)
@@ -58,6 +58,10 @@ class Watch:
             self.note("flood", f"The teacher floods: {against}. At most {self.cap} a photo are taught.")
         elif reliable < SILENT * expected:
             self.note("unsure", f"The teacher is sure of almost none of its {against}. Train longer or label more.")
+        lost = np.flatnonzero((rates.sum(0) < SILENT * self.density) & (SILENT * self.density * photos >= 1))
+        if len(lost) and not self.silent:
+            names = some([self.names[index] for index in lost])
+            self.note("classes", f"The teacher is silent on {names} at step {step}. Label more of those plants.")
         if was_silent and not self.silent:
             warn(f"The teacher has recovered from silence: {against}.")
 

@@ -23,7 +23,7 @@ from weedling.utils.training.recipe import Recipe, build, read_recipe
 from weedling.utils.yamls import read_yaml
 
 DEFAULTS = {"weights": "yolov5n.pt", "imgsz": 640}
-DEMO = {"weights": "", "imgsz": 128, "labeled": "16", "recipe": "demo"}
+DEMO = {"weights": "", "imgsz": 128, "labeled": "10%", "recipe": "demo"}
 
 
 @dataclass(frozen=True)
