@@ -60,7 +60,7 @@ class Watch:
             self.note("unsure", f"The teacher is sure of almost none of its {against}. Train longer or label more.")
         lost = np.flatnonzero((rates.sum(0) < SILENT * self.density) & (SILENT * self.density * photos >= 1))
         if len(lost) and not self.silent:
-            names = some([self.names[index] for index in lost])
+            names = some([self.names[index] for index in lost.tolist()])
             self.note("classes", f"The teacher is silent on {names} at step {step}. Label more of those plants.")
         if was_silent and not self.silent:
             warn(f"The teacher has recovered from silence: {against}.")
