@@ -20,7 +20,7 @@ from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.recipe import Averaging, Optimiser
-from weedling.utils.training.schedule import learning_rate
+from weedling.utils.training.schedule import Clock, learning_rate
 
 RUN = Path("runs/train/exp")
 LAST = RUN / "weights/last.pt"
@@ -177,6 +177,19 @@ def test_length_in_epochs_and_minutes(field, trained):
     started = time.monotonic()
     summary = run("train_ssod", "--labeled 8 --minutes 0.15 --noplots", **common)
     assert summary["steps"] > summary["burn_in"]["step"] > 0 and time.monotonic() - started > 5
+
+
+def test_a_timed_run_fits_its_budget_when_validation_is_slow(monkeypatch):
+    now, validations = [0.0], 0
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    clock = Clock(None, 100)
+    while clock.progress < 1:
+        now[0] += 0.5
+        clock.tick()
+        if clock.may_validate:
+            now[0], validations = now[0] + 5, validations + 1
+            clock.note_validation(5)
+    assert validations == 3 and clock.step > 150 and 95 <= now[0] <= 100
 
 
 def test_frozen_layers_stay_as_they_were(train, trained):

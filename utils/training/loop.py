@@ -25,7 +25,7 @@ from weedling.utils.training.history import SCORES, History
 from weedling.utils.training.loss import Lesson
 from weedling.utils.training.objective import Batch, Supervised
 from weedling.utils.training.optimiser import Stepper
-from weedling.utils.training.schedule import FINISHING_SECONDS, Clock, learning_rate
+from weedling.utils.training.schedule import Clock, learning_rate
 from weedling.utils.training.validation import Validator
 
 SAVE_SECONDS = 60
@@ -98,7 +98,7 @@ class Loop:
         clock, rounds = self.clock, self.pacing.validations
         self._keep_epoch()
         due = int(clock.progress * rounds + 1e-9) > int(before * rounds + 1e-9)
-        if due or self.objective.phase(clock.step, clock.progress) != phase:
+        if (due and clock.may_validate) or self.objective.phase(clock.step, clock.progress) != phase:
             self._validate(phase, rate)
             self.save()
         elif time.monotonic() - self._saved_at > SAVE_SECONDS:
@@ -152,7 +152,7 @@ class Loop:
         self.history.write(self.folder / "results.csv")
         scores = f"AP {100 * figures['AP']:4.1f}  AP50 {100 * figures['AP50']:4.1f}"
         say(f"step {step:>6}  {phase:<15}  {scores}  {note}".rstrip())
-        self.clock.reserve = FINISHING_SECONDS + time.monotonic() - started
+        self.clock.note_validation(time.monotonic() - started)
         if 0 < self.pacing.patience <= sum(row["step"] > best["step"] for row in self.history.rows):
             say(f"Stopping early: no gain in {self.pacing.patience} validations.")
             self.clock.progress = 1

@@ -6,6 +6,7 @@ import time
 from weedling.utils.training.recipe import Optimiser
 
 FINISHING_SECONDS = 3  # For the plots and the summary
+TRAINING_PER_VALIDATION = 8  # In a timed run, the least time between validations, in units of the time that one takes
 
 
 def learning_rate(settings: Optimiser, step: int, progress: float) -> float:
@@ -24,6 +25,7 @@ class Clock:
         self.reserve = float(FINISHING_SECONDS)  # Seconds that the run will need after its last step
         self._ticked = time.monotonic()
         self._started = self._ticked if started is None else started
+        self._rested_until = 0.0
 
     @property
     def elapsed(self) -> float:
@@ -41,6 +43,18 @@ class Clock:
             share = (now - self._ticked) / left if left > now - self._ticked else 1
             self.progress = min(1 - (1 - self.progress) * (1 - share), 1 if self.step > 1 else 0.99)
         self._ticked = now
+
+    def note_validation(self, seconds: float) -> None:
+        """Its time is no progress, and the last validation will need as much."""
+        self.reserve = FINISHING_SECONDS + seconds
+        self._ticked = time.monotonic()
+        self._rested_until = self._ticked + TRAINING_PER_VALIDATION * seconds
+
+    @property
+    def may_validate(self) -> bool:
+        """A timed run skips validations that would eat its time."""
+        rested = time.monotonic() >= self._rested_until and self.progress < 0.95
+        return self.seconds is None or self.progress >= 1 or rested
 
     def state_dict(self) -> dict[str, float]:
         return {"step": self.step, "progress": self.progress, "reserve": self.reserve, "elapsed": self.elapsed}
