@@ -1,5 +1,6 @@
 """Finding the photos that a folder, a list file or a list of them stands for."""
 
+import glob
 import os
 import re
 from collections.abc import Iterator
@@ -23,6 +24,11 @@ def local_path(entry: str, base: Path, where: object) -> Path:
         raise UserError(f"{where}: {entry} is on a Windows drive. Write it relative to the file that names it.")
     on_disk = os.fsdecode(entry.encode(errors="surrogateescape"))  # Names are UTF-8, whatever the locale says.
     return Path(os.path.abspath(base / os.path.expanduser(on_disk.replace("\\", "/"))))
+
+
+def matching(pattern: Path) -> list[Path]:
+    """What a path stands for, sorted, when `*` and `**` are its only wildcards. Brackets are part of a name."""
+    return [Path(match) for match in sorted(glob.glob(glob.escape(str(pattern)).replace("[*]", "*"), recursive=True))]
 
 
 def walk(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> Iterator[Path]:

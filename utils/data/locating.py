@@ -1,11 +1,10 @@
 """Where a dataset YAML's entries are on this disk."""
 
-import glob
 import os
 from pathlib import Path
 
 from weedling.utils.console import say
-from weedling.utils.data.listing import local_path
+from weedling.utils.data.listing import local_path, matching
 from weedling.utils.data.spec import SHIPPED, Spec
 from weedling.utils.errors import UserError
 
@@ -43,8 +42,8 @@ def expand(entry: str, root: Path, spec: Spec) -> list[Path]:
         for candidate in (beside, path) if spec.from_roboflow else (path, beside):
             if candidate.exists():
                 return [candidate]
-        if "*" in choice and (matches := glob.glob(glob.escape(str(path)).replace("[*]", "*"), recursive=True)):
-            return [Path(match) for match in sorted(matches)]
+        if "*" in choice and (matches := matching(path)):
+            return matches
     return []
 
 

@@ -1,6 +1,5 @@
 """detect.py's job: from a source of photos to files of results."""
 
-import glob
 import os
 import time
 from collections import Counter
@@ -8,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from weedling.utils.console import progress, say, warn
-from weedling.utils.data.listing import list_photos
+from weedling.utils.data.listing import list_photos, matching
 from weedling.utils.drawing import captions, draw_boxes
 from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, write_skipped
@@ -85,8 +84,7 @@ def save_rows(folder: Path, name: str, rows: str) -> None:
 
 def _photos(source: Path) -> list[Path]:
     if "*" in str(source) and not source.exists():
-        matches = glob.glob(glob.escape(os.path.abspath(source)).replace("[*]", "*"), recursive=True)
-        photos = [Path(match) for match in sorted(matches) if os.path.splitext(match)[1].lower() in SUFFIXES]
+        photos = [file for file in matching(Path(os.path.abspath(source))) if file.suffix.lower() in SUFFIXES]
     else:
         photos = list_photos(Path(os.path.abspath(source)))
     if not photos:
