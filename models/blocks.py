@@ -74,6 +74,21 @@ class SPPF(nn.Module):
         return self.cv2(side_by_side(*pyramid))
 
 
+class Reach(nn.Module):
+    """Residual 3 × 3 convolutions whose taps lie ever further apart, so that a cell sees where a large plant ends."""
+
+    def __init__(self, width: int, *dilations: int) -> None:
+        super().__init__()
+        self.m = nn.ModuleList(Conv(width, width, 3, padding=dilation) for dilation in dilations)
+        for block, dilation in zip(self.m, dilations, strict=True):
+            block.conv.dilation = (dilation, dilation)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        for block in self.m:
+            maps = maps + block(maps)
+        return maps
+
+
 class Concat(nn.Module):
     def forward(self, *maps: Tensor) -> Tensor:
         return side_by_side(*maps)

@@ -22,10 +22,13 @@ def cell_boxes(activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
 class Detect(nn.Module):
     anchors: Tensor  # [levels, anchors, 2], in cells
     table: Tensor | None
+    anchored = True
+    reach = 2  # A box can be centred from the nearest this many cells along each axis
 
     def __init__(self, widths: Sequence[int], classes: int, anchors: Tensor, strides: Sequence[int]) -> None:
         super().__init__()
         self.strides = tuple(strides)  # In pixels of the network's input.
+        self.widths = tuple(widths)
         self.fields = BOX_FIELDS + classes
         self.register_buffer("anchors", anchors)
         self.register_buffer("table", None, persistent=False)
@@ -52,10 +55,17 @@ class Detect(nn.Module):
     def decode(self, logits: Tensor, features: Sequence[Tensor]) -> Tensor:
         """The logits of these features as centre and size in input pixels, then probabilities."""
         table = self.slot_table([maps.shape[2:] for maps in features]) if self.table is None else self.table
-        cells, anchors, strides = table[..., :2], table[..., 2:4], table[..., 4:]
         activated = logits.sigmoid()
-        centre, size = cell_boxes(activated, anchors)
-        return torch.cat([(centre + cells) * strides, size * strides, activated[..., 4:]], 2)
+        return torch.cat([self.boxes(activated, table), activated[..., 4:]], 2)
+
+    def boxes(self, activated: Tensor, table: Tensor) -> Tensor:
+        """Sigmoid outputs [..., 4+] as centre and size in pixels, for these rows of `slot_table`."""
+        cells, anchors, strides = table[..., :2], table[..., 2:4], table[..., 4:]
+        centre, size = self._in_cells(activated, anchors)
+        return torch.cat([(centre + cells) * strides, size * strides], activated.ndim - 1)
+
+    def _in_cells(self, activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        return cell_boxes(activated, anchors)
 
     def slot_table(self, shapes: Sequence[Sequence[int]]) -> Tensor:
         """Each slot's cell, anchor and stride [1, slots, 6], for levels of these heights and widths."""
@@ -70,3 +80,22 @@ class Detect(nn.Module):
     def fix_shape(self, height: int, width: int) -> None:
         """Take inputs of this size only, so that an exported graph holds the slots' table as a constant."""
         self.table = self.slot_table([(height // stride, width // stride) for stride in self.strides])
+
+
+class Points(Detect):
+    """A head without anchors: one slot a cell, which gives the distances to a box's four edges, up to 16 cells."""
+
+    anchored = False
+    reach = 5
+
+    def set_priors(self, scale: int) -> None:
+        super().set_priors(scale)
+        for conv in self.m:
+            weight, bias = conv.parameters()
+            weight.data.zero_()
+            bias.data[:BOX_FIELDS] = torch.tensor([-0.5] * 4 + [-4.0])  # Boxes of about 4 cells, and 2% sure
+
+    def _in_cells(self, activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
+        before, after = (4 * activated[..., start : start + 2] for start in (0, 2))
+        before, after = before * before, after * after
+        return 0.5 + (after - before) / 2, before + after

@@ -10,18 +10,25 @@ import torch
 from torch import Tensor, nn
 
 from weedling.models import multiscale
-from weedling.models.blocks import C3, SPPF, Concat, Conv
-from weedling.models.head import Detect
+from weedling.models.backbones import HUB_PREFIX, STRIDES, Level, Timm
+from weedling.models.blocks import C3, SPPF, Concat, Conv, Reach
+from weedling.models.head import Detect, Points
 from weedling.utils.errors import UserError
 from weedling.utils.files import PACKAGE
 from weedling.utils.yamls import find_yaml, read_layered
 
 CONFIG_KEYS = ("depth_multiple", "width_multiple", "anchors", "backbone", "head")
 IMAGE = -1  # The first layer's input.
+DEFAULT_CONFIG = "convnext-atto"
+HEADS = {"Detect": Detect, "Points": Points}
 
 
 def read_config(name: str) -> dict[str, Any]:
-    """A model YAML, by path or by the name of a shipped one."""
+    """A model YAML, by path or by the name of a shipped one. `timm/NAME` is the default one with that backbone."""
+    if name.startswith(HUB_PREFIX) and not name.endswith((".yaml", ".yml")):
+        config = read_config(DEFAULT_CONFIG)
+        config["backbone"][0][-1] = [name.removeprefix(HUB_PREFIX)]
+        return config
     return read_layered(find_yaml(name, PACKAGE / "models"), PACKAGE / "models")
 
 
@@ -134,8 +141,8 @@ class Model(nn.Module):
             sources = [at if at >= 0 else index + at for at in (origin if isinstance(origin, list) else [origin])]
             inputs = [outputs[source] for source in sources]
             joined = Output(tuple(run for each in inputs for run in each.channels), inputs[0].stride)
-            if block == "Detect":
-                self.model.append(self._detect(inputs))
+            if block in HEADS:
+                self.model.append(self._detect(HEADS[block], inputs))
             else:
                 layer, outputs[index] = self._layer(block, joined, repeats, arguments)
                 self.model.append(layer)
@@ -148,13 +155,21 @@ class Model(nn.Module):
     def _layer(self, block: str, given: Output, repeats: int, arguments: list[Any]) -> tuple[nn.Module, Output]:
         if block == "Concat":
             return Concat(), given
+        if block == "Reach":
+            return Reach(given.width, *arguments), given
+        if block == "Timm":
+            timm = Timm(*arguments)
+            return timm, Output(tuple((width, 0) for width in timm.widths), given.stride)
+        if block == "Level":
+            level = Level(STRIDES.index(*arguments))
+            return level, Output((given.channels[level.index],), given.stride * STRIDES[level.index])
         if block == "nn.Upsample":
             _, factor, mode = arguments
             return nn.Upsample(scale_factor=factor, mode=mode), Output(given.channels, given.stride / factor)
         if block not in ("Conv", "C3", "SPPF") or (repeats > 1 and block != "C3"):
             raise UserError(
                 f"Layer {len(self.model)} is {repeats} of {block!r}. Weedling builds YOLOv5 v6 and v7 detectors, "
-                "from Conv, C3 (the one that repeats), SPPF, nn.Upsample, Concat and Detect."
+                "from Conv, C3 (the one that repeats), SPPF, nn.Upsample, Concat, Timm, Level and Detect."
             )
         width = 8 * math.ceil(arguments[0] * self.config["width_multiple"] / 8)
         if block == "Conv":
@@ -166,10 +181,11 @@ class Model(nn.Module):
         )
         return layer, Output(((width, 0),), given.stride)
 
-    def _detect(self, inputs: list[Output]) -> Detect:
+    def _detect(self, kind: type[Detect], inputs: list[Output]) -> Detect:
         strides = torch.tensor([level.stride for level in inputs]).view(-1, 1, 1)
         anchors = torch.tensor(self.config["anchors"]).view(len(inputs), -1, 2) / strides
+        anchors = anchors if kind.anchored else torch.ones(len(inputs), 1, 2)
         input_strides = [int(level.stride * self.scale) for level in inputs]
-        head = Detect([level.width for level in inputs], len(self.names), anchors, input_strides)
+        head = kind([level.width for level in inputs], len(self.names), anchors, input_strides)
         head.set_priors(self.scale)
         return head

@@ -14,6 +14,8 @@ optimiser:
   warmup_steps: 100 # And at most a tenth of the run
   clip_norm: 10
 
+pretrained: {rate: 1, frozen_stride: 0, frozen_depthwise: false}
+
 # Gains for 640 pixels and 80 classes, which are scaled to the run's. A box fits anchors within anchor_t times its size.
 loss: {box: 0.05, cls: 0.5, obj: 1.0, anchor_t: 4}
 

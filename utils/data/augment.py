@@ -31,6 +31,8 @@ class Augment:
     translate: float = 0  # Shift by ± this share of the side
     fliplr: float = 0  # Probabilities of mirroring
     flipud: float = 0
+    transpose: float = 0  # Across the diagonal. With the other two, that gives the quarter turns
+    paste: float = 0  # Labelled plants to paste into each photo, on average, where there is room
     hsv_h: float = 0  # Turn the hue by ± this share of the circle
     hsv_s: float = 0  # Multiply saturation, brightness and contrast by 1 ± these
     hsv_v: float = 0
@@ -38,12 +40,14 @@ class Augment:
     grey: float = 0  # Probabilities
     blur: float = 0
     cutout: float = 0
+    shadow: float = 0
 
 
 @dataclass(frozen=True, eq=False)
 class Views:
     images: Tensor  # [B, 3, S, S] float32, from 0 to 1
     targets: Targets
+    features: Tensor | None = None  # [B, D, G, G] the photos' features, moved as their pixels were
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +58,7 @@ class Layout:
     meeting: np.ndarray  # [B, 2] x and y, in the view's pixels
     zoom: np.ndarray  # [B]
     mirror: np.ndarray  # [B, 2] whether the finished view is mirrored in x and in y
+    transposed: np.ndarray  # [B] and then across its diagonal
 
 
 def make_views(photos: Photos, quads: np.ndarray, settings: Augment, rng: np.random.Generator) -> Views:
@@ -63,8 +68,8 @@ def make_views(photos: Photos, quads: np.ndarray, settings: Augment, rng: np.ran
 
 def distort(views: Views, settings: Augment, rng: np.random.Generator) -> Views:
     """The augmentations that move nothing."""
-    images = blur(recolour(views.images, settings, rng), settings.blur, rng)
-    return cut_out(Views(images, views.targets), settings.cutout, rng)
+    images = blur(recolour(shade(views.images, settings.shadow, rng), settings, rng), settings.blur, rng)
+    return cut_out(replace(views, images=images), settings.cutout, rng)
 
 
 def random_layout(photos: Photos, quads: np.ndarray, settings: Augment, rng: np.random.Generator) -> Layout:
@@ -74,7 +79,8 @@ def random_layout(photos: Photos, quads: np.ndarray, settings: Augment, rng: np.
     offset = np.where(alone[:, None], sides(photos.windows[quads[:, 0]]), rng.uniform(-side, side, (count, 2))) / 2
     meeting = side * (0.5 + settings.translate * rng.uniform(-1, 1, (count, 2))) + zoom[:, None] * offset
     shown = np.where(alone[:, None] & (np.arange(4) > 0), NO_PHOTO, quads)
-    return Layout(shown.reshape(-1, 2, 2), meeting, zoom, rng.random((count, 2)) < (settings.fliplr, settings.flipud))
+    mirror = rng.random((count, 3)) < (settings.fliplr, settings.flipud, settings.transpose)
+    return Layout(shown.reshape(-1, 2, 2), meeting, zoom, mirror[:, :2], mirror[:, 2])
 
 
 def compose(photos: Photos, layout: Layout) -> Views:
@@ -84,19 +90,23 @@ def compose(photos: Photos, layout: Layout) -> Views:
     corner_x = np.stack([windows[:, :, 0, 2], windows[:, :, 1, 0]], 2)
     corner_y = np.stack([windows[:, 0, :, 3], windows[:, 1, :, 1]], 1)
     corners = np.stack([corner_x, corner_y], -1)
-    return Views(_resample(photos.pixels, layout, windows, corners), _move_boxes(photos, layout, corners))
+    place = (photos.pixels.shape[1], layout, windows, corners)
+    images = _resample(photos.pixels.float().sub_(GREY), *place)  # Outside the photos lies 0, which is now grey.
+    images = torch.add(torch.tensor(GREY / 255), images, alpha=1 / 255, out=images)
+    features = None if photos.features is None else _resample(photos.features.float(), *place)
+    return Views(images, _move_boxes(photos, layout, corners), features)
 
 
-def _resample(pixels: Tensor, layout: Layout, windows: np.ndarray, corners: np.ndarray) -> Tensor:
-    """Sample every view from one tall image, in which the photos lie one under another."""
-    count, side = pixels.shape[:2]
-    centres = np.arange(side) + 0.5
+def _resample(pixels: Tensor, side: int, layout: Layout, windows: np.ndarray, corners: np.ndarray) -> Tensor:
+    """Sample every view from one tall image, in which the photos [P, G, G, D], of `side` pixels, lie in a column."""
+    count, cells = pixels.shape[:2]
+    centres = (np.arange(cells) + 0.5) * side / cells
     at = np.where(layout.mirror[..., None], side - centres, centres)  # [B, axis, S]
     reach = (at - layout.meeting[..., None]) / layout.zoom[:, None, None]
     source = corners[..., None] + reach[:, None, None]  # [B, row, column, axis, S]
     low, high = windows[..., :2, None], windows[..., 2:, None]
     inside = (source >= low) & (source < high)
-    source = np.minimum(np.maximum(source, low + 0.5), high - 0.5)
+    source = np.minimum(np.maximum(source, low + centres[0]), high - centres[0])
     source[..., 1, :] = (source[..., 1, :] + side * layout.photos[..., None]) / count
     source = np.where(inside, source * (2 / side) - 1, OUTSIDE).astype(np.float32)
     right, below = reach[:, 0] >= 0, reach[:, 1] >= 0  # [B, S]
@@ -105,12 +115,14 @@ def _resample(pixels: Tensor, layout: Layout, windows: np.ndarray, corners: np.n
     # A pixel's x depends on its column and on which half its row is in, and its y the other way about.
     # So the whole grid is one product of a table of rows and a table of columns.
     by_row = np.concatenate([np.stack([~below, below], 1), ys], 1, dtype=np.float32).transpose(0, 2, 1)
-    by_column = np.zeros((len(xs), 4, side, 2), np.float32)
+    by_column = np.zeros((len(xs), 4, cells, 2), np.float32)
     by_column[:, :2, :, 0], by_column[:, 2:, :, 1] = xs, np.stack([~right, right], 1)
-    grid = (_on(pixels, by_row.copy()) @ _on(pixels, by_column).flatten(2)).unflatten(2, (side, 2))
-    tall = pixels.float().sub_(GREY).view(1, count * side, side, 3).permute(0, 3, 1, 2)  # Outside it lies 0: grey.
-    views = F.grid_sample(tall.expand(len(grid), -1, -1, -1), grid, align_corners=False)
-    return torch.add(torch.tensor(GREY / 255), views, alpha=1 / 255, out=views)
+    grid = (_on(pixels, by_row.copy()) @ _on(pixels, by_column).flatten(2)).unflatten(2, (cells, 2))
+    if layout.transposed.any():
+        pairs, chosen = torch.view_as_complex(grid), _on(grid, np.flatnonzero(layout.transposed))
+        pairs[chosen] = pairs[chosen].transpose(1, 2)
+    tall = pixels.flatten(0, 1)[None].permute(0, 3, 1, 2)
+    return F.grid_sample(tall.expand(len(grid), -1, -1, -1), grid, align_corners=False)
 
 
 def _move_boxes(photos: Photos, layout: Layout, corners: np.ndarray) -> Targets:
@@ -122,15 +134,32 @@ def _move_boxes(photos: Photos, layout: Layout, corners: np.ndarray) -> Targets:
     boxes = whole.clip(0, side)
     short, long = sides(boxes).min(1), sides(boxes).max(1)
     visible = (short > 2) & (long < 100 * short) & (area(boxes) > 0.1 * area(whole))
-    return replace(moved, image=view, boxes=boxes).mirrored(layout.mirror, side)[visible]
+    boxes = mirrored(boxes, layout.mirror[view], side)
+    boxes = np.where(layout.transposed[view, None], boxes[:, [1, 0, 3, 2]], boxes)
+    return replace(moved, image=view, boxes=boxes)[visible]
 
 
 def mirror_photos(photos: Photos, mirror: np.ndarray) -> Photos:
     """With each photo mirrored left to right where `mirror` [P] says."""
     side, both = photos.pixels.shape[1], np.column_stack([mirror, np.zeros_like(mirror)])
-    pixels, chosen = photos.pixels.clone(), _on(photos.pixels, np.flatnonzero(mirror))
-    pixels[chosen] = pixels[chosen].flip(2)
-    return Photos(pixels, mirrored(photos.windows, both, side), photos.targets.mirrored(both, side))
+    chosen = _on(photos.pixels, np.flatnonzero(mirror))
+
+    def flipped(maps: Tensor) -> Tensor:
+        return maps.index_copy(0, chosen, maps[chosen].flip(2))
+
+    features = None if photos.features is None else flipped(photos.features)
+    windows, targets = mirrored(photos.windows, both, side), photos.targets.mirrored(both, side)
+    return Photos(flipped(photos.pixels), windows, targets, features)
+
+
+def shade(images: Tensor, probability: float, rng: np.random.Generator) -> Tensor:
+    """Cast shadows, in place: blots from a leaf's size to a person's, bluer than what is lit."""
+    for index in np.flatnonzero(rng.random(len(images)) < probability):
+        noise = rng.normal(-0.5, 1, (1, 1, *np.exp(rng.uniform(1, 3.5, 2)).astype(int)))
+        blots = F.interpolate(_on(images, noise), images.shape[2:], mode="bilinear")[0].mul_(8).clamp_(0, 1)
+        depth = rng.uniform(0.3, 0.8) * np.array([1, 0.97, 0.9])[:, None, None]
+        images[index].addcmul_(images[index], blots * _on(images, -depth))
+    return images
 
 
 def recolour(images: Tensor, settings: Augment, rng: np.random.Generator) -> Tensor:
@@ -179,7 +208,7 @@ def cut_out(views: Views, probability: float, rng: np.random.Generator) -> Views
     points = targets.boxes[:, :2, None] + sides(targets.boxes)[..., None] * (np.arange(8) + 0.5) / 8
     hit = spans[targets.image[:, None, None], np.arange(2)[:, None], :, points.astype(int)].astype(np.float32)
     covered = (hit[:, 1] @ hit[:, 0].transpose(0, 2, 1) > 0).mean((1, 2))
-    return Views(images, targets[covered < 0.7])
+    return Views(images, targets[covered < 0.7], views.features)
 
 
 def _on(like: Tensor, values: np.ndarray) -> Tensor:

@@ -1,4 +1,4 @@
-"""Large photos at the training size, kept in the user's cache so that each is decoded once."""
+"""Large photos at the training size, and photos' features, kept in the user's cache so that each is made once."""
 
 import contextlib
 import functools
@@ -35,34 +35,42 @@ class PhotoCache:
         self._lock = threading.Lock()
 
     def letterbox(self, file: Path, side: int) -> Letterbox:
-        shape, entry = (side, side), self._entry(file, side)
-        if entry:
-            with contextlib.suppress(OSError, ValueError, struct.error):  # Not there, or cut short
-                data = entry.read_bytes()
-                height, width, *size = HEADER.unpack_from(data)
-                pixels = np.frombuffer(data, np.uint8, offset=HEADER.size).reshape(height, width, 3)
-                os.utime(entry)
-                return letterbox(Picture(pixels, tuple(size)), shape)
+        shape, entry = (side, side), self.entry(file, str(side), WORTH_KEEPING)
+        with contextlib.suppress(ValueError, struct.error):  # Not there, or cut short
+            data = self.read(entry)
+            height, width, *size = HEADER.unpack_from(data)
+            pixels = np.frombuffer(data, np.uint8, offset=HEADER.size).reshape(height, width, 3)
+            return letterbox(Picture(pixels, tuple(size)), shape)
         fitted = letterbox(read_image(file, shape), shape)
         if entry:
             left, top, right, bottom = fitted.window
-            data = (
-                HEADER.pack(bottom - top, right - left, *fitted.size) + fitted.pixels[top:bottom, left:right].tobytes()
-            )
-            with contextlib.suppress(OSError), self._lock:  # Training needs no cache.
-                if self._make_room(len(data)):
-                    entry.write_bytes(data)
+            header = HEADER.pack(bottom - top, right - left, *fitted.size)
+            self.write(entry, header + fitted.pixels[top:bottom, left:right].tobytes())
         return fitted
 
-    def _entry(self, file: Path, side: int) -> Path | None:
+    def entry(self, file: Path, kind: str, least_bytes: int = 0) -> Path | None:
+        """Where something that is made from a photo is kept, or None if it isn't."""
         try:
             status = file.stat()
         except OSError:
             return None
-        if status.st_size < WORTH_KEEPING or self.budget <= 0:
+        if status.st_size < least_bytes or self.budget <= 0:
             return None
-        key = f"{VERSION} {side} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {file}"
+        key = f"{VERSION} {kind} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {file}"
         return self.folder / hashlib.blake2b(os.fsencode(key), digest_size=16).hexdigest()
+
+    def read(self, entry: Path | None) -> bytes:
+        """Empty if nothing is kept there."""
+        if entry:
+            with contextlib.suppress(OSError):
+                os.utime(entry)
+                return entry.read_bytes()
+        return b""
+
+    def write(self, entry: Path | None, data: bytes) -> None:
+        with contextlib.suppress(OSError), self._lock:  # Training needs no cache.
+            if entry and self._make_room(len(data)):
+                entry.write_bytes(data)
 
     @functools.cached_property
     def _older(self) -> list[tuple[float, int, Path]]:

@@ -1,6 +1,6 @@
 """Photos at the training size: decoded once, on threads, and handed out in batches."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +27,7 @@ class Photos:
     pixels: Tensor  # [P, S, S, 3] uint8, on the device
     windows: np.ndarray  # [P, 4] the box that each photo fills
     targets: Targets
+    features: Tensor | None = None  # [P, G, G, D] a foundation model's, on the device; 0 where there are none
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class PhotoStore:
 
     def __init__(self, items: Sequence[Record] | Sequence[Path], loading: Loading) -> None:
         self.items, self.side, self.device, self._cache = items, loading.side, loading.device, loading.cache
+        self.features: Callable[[np.ndarray], Tensor] | None = None  # Of the photos with these indexes
         self.skipped: dict[Path, str] = {}
         self._pool = ThreadPoolExecutor(max(1, min(loading.workers, cores())))
         self._loads: dict[int, Future[Letterbox | None]] = {}
@@ -90,14 +92,17 @@ class PhotoStore:
         corner, size = windows[image, :2], windows[image, 2:] - windows[image, :2]
         placed = np.concatenate(boxes) * np.tile(size, 2) + np.tile(corner, 2)
         targets = Targets.certain(image, placed, np.concatenate(classes))
-        return Photos(batch.to(self.device, non_blocking=True), windows, targets)
+        features = self.features(indexes) if self.features else None
+        return Photos(batch.to(self.device, non_blocking=True), windows, targets, features)
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    def file(self, index: int) -> Path:
+        return item.image if isinstance(item := self.items[index], Record) else item
+
     def _load(self, index: int) -> Letterbox | None:
-        item = self.items[index]
-        file = item.image if isinstance(item, Record) else item
+        file = self.file(index)
         try:
             return self._cache.letterbox(file, self.side)
         except UserError as error:

@@ -4,7 +4,6 @@ import zlib
 
 import numpy as np
 
-from weedling.utils.data.augment import Augment, Views, make_views
 from weedling.utils.data.store import Order, Photos, PhotoStore
 
 STEPS_AHEAD = 2
@@ -33,10 +32,6 @@ class Stream:
         ]
         self.store.request(coming.ravel())
         return self.store.take(coming[0])
-
-    def views(self, step: int, settings: Augment) -> Views:
-        rng = self.rng(step)
-        return make_views(self.photos(step), quads(self.count, rng), settings, rng)
 
 
 def quads(count: int, rng: np.random.Generator) -> np.ndarray:

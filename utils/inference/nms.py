@@ -28,6 +28,14 @@ def suppress(rows: np.ndarray, settings: Suppression) -> np.ndarray:
     A box has one class, its likeliest, and its score is that class's probability times objectness.
     """
     rows = rows[rows[:, 4] > settings.conf_thres]
+    rows = rows[survivors(rows, settings)]
+    chances = rows[:, 5:]
+    columns = [to_corners(rows[:, :4]), rows[:, 4] * chances.max(1), chances.argmax(1), rows[:, 4]]
+    return np.column_stack(columns).astype(np.float32)
+
+
+def survivors(rows: np.ndarray, settings: Suppression) -> np.ndarray:
+    """The indexes of the rows that `suppress` keeps, best first."""
     classes = rows[:, 5:].argmax(1)
     scores = rows[:, 4] * rows[np.arange(len(rows)), 5 + classes]
     wanted = (scores > settings.conf_thres) & np.isfinite(rows[:, :4]).all(1)
@@ -35,13 +43,11 @@ def suppress(rows: np.ndarray, settings: Suppression) -> np.ndarray:
         wanted &= np.isin(classes, settings.classes)
     order = np.flatnonzero(wanted)
     order = order[np.argsort(-scores[order], kind="stable")[:MAX_CANDIDATES]]
-    boxes = to_corners(rows[order, :4])
-    kept = _survivors(boxes, classes[order] * (not settings.agnostic), settings.iou_thres, settings.max_det)
-    chosen = order[kept]
-    return np.column_stack([boxes[kept], scores[chosen], classes[chosen], rows[chosen, 4]]).astype(np.float32)
+    groups = classes[order] * (not settings.agnostic)
+    return order[greedy(to_corners(rows[order, :4]), groups, settings.iou_thres, settings.max_det)]
 
 
-def _survivors(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, most: int) -> np.ndarray:
+def greedy(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, most: int) -> np.ndarray:
     """Greedy suppression within groups, of boxes sorted best first.
 
     A box's fate depends only on better ones, so the tail is looked at only while too few have survived.
@@ -51,10 +57,10 @@ def _survivors(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, most: in
     while seen < len(boxes) and len(kept) < most:
         fresh = np.arange(seen, min(len(boxes), max(4 * most, 2 * seen)))
         among, seen = np.concatenate([kept, fresh]), fresh[-1] + 1
-        survivors = []
+        passed = []
         for group in np.unique(groups[among]):
             members = among[groups[among] == group]
             ranks = range(len(members), 0, -1)
-            survivors.append(members[cv2.dnn.NMSBoxes(rects[members].tolist(), list(ranks), 0, iou_thres)])
-        kept = np.sort(np.concatenate(survivors))
+            passed.append(members[cv2.dnn.NMSBoxes(rects[members].tolist(), list(ranks), 0, iou_thres)])
+        kept = np.sort(np.concatenate(passed))
     return kept[:most]

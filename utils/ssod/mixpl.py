@@ -28,7 +28,9 @@ class PseudoMixup:
         if earlier is None or len(earlier.images) != count:
             return views
         views.images[:count].lerp_(earlier.images.to(views.images.device), 0.5)
-        return Views(views.images, Targets.join([views.targets, earlier.targets]))
+        if views.features is not None:
+            views.features[:count] = 0  # A blend has none.
+        return replace(views, targets=Targets.join([views.targets, earlier.targets]))
 
     def state_dict(self) -> dict[str, Any]:
         if self._earlier is None:
@@ -44,4 +46,5 @@ def pseudo_mosaic(photos: Photos, rng: np.random.Generator) -> Views:
     """One view of four whole photos at half size, which turns the teacher's large plants into small ones."""
     count, side = photos.pixels.shape[:2]
     chosen = rng.choice(count, (1, 2, 2), replace=count < 4)
-    return compose(photos, Layout(chosen, np.full((1, 2), side / 2), np.full(1, 0.5), np.zeros((1, 2), bool)))
+    unturned = np.zeros((1, 2), bool), np.zeros(1, bool)
+    return compose(photos, Layout(chosen, np.full((1, 2), side / 2), np.full(1, 0.5), *unturned))

@@ -7,19 +7,21 @@ from typing import Any, cast
 import numpy as np
 from torch import Tensor
 
-from weedling.utils.console import some
-from weedling.utils.data.augment import Views, distort, make_views, mirror_photos
+from weedling.utils.console import say, some
+from weedling.utils.data.augment import Views, distort, mirror_photos
 from weedling.utils.data.division import Division
 from weedling.utils.data.records import class_counts
 from weedling.utils.data.store import Photos
-from weedling.utils.data.streams import quads
 from weedling.utils.data.targets import Targets
 from weedling.utils.devices import autocast
 from weedling.utils.errors import UserError
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.replay import Download
 from weedling.utils.ssod.assigner import admitted, assign, is_reliable
+from weedling.utils.ssod.distillation import Distiller
 from weedling.utils.ssod.domain import DomainClassifier
+from weedling.utils.ssod.foundation import attach_features
+from weedling.utils.ssod.labeller import Labeller
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
 from weedling.utils.ssod.settings import SemiSupervisedRecipe
 from weedling.utils.ssod.teacher import Teacher
@@ -50,15 +52,27 @@ class SemiSupervised(Supervised):
         self.watch = Watch(self.student.names, density, max(len(record.classes) for record in records))
         teacher = self.settings.teacher
         suppression = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.watch.cap), teacher.agnostic)
-        self.teacher = Teacher(setup.average, suppression, setup.dtype)
+        self.teacher = Teacher(setup.average, suppression, teacher.zooms, setup.dtype)
         self._coming: tuple[Photos, Download] | None = None  # The teacher is a step ahead.
         self._looked_at = 0
         self.mixup = PseudoMixup(self.settings.mixpl.mixup_share)
         self.pseudo_boxes = 0
         self.last_labelled: Photos | None = None
+        widths, foundation = self.student.head.widths, self.settings.foundation
         if self.settings.domain.enabled:
-            widths = [cast(int, conv.in_channels) for conv in self.student.head.m]
             self.extra["domain"] = DomainClassifier(widths).to(self.device)
+        if foundation.distillation:
+            self.extra["distiller"] = Distiller(widths).to(self.device)
+        self.labeller: Labeller | None = None
+        advised = foundation.advice and np.count_nonzero(density) > 1
+        if advised or foundation.distillation:
+            known = attach_features(self.stores, foundation.model, foundation.photos, setup.loading, setup.seconds)
+            if advised and len(known):
+                self.labeller = Labeller(self.labelled.store, known, len(density))
+                say(
+                    f"The labeller names {self.labeller.accuracy:.0%} of the plants in labelled photos that it has not "
+                    f"seen, by class. Its weight is {self.labeller.trust:.1f}."
+                )
 
     @classmethod
     def check(cls, division: Division, batch_size: int) -> None:
@@ -82,18 +96,18 @@ class SemiSupervised(Supervised):
         return BURN_IN if progress < self.settings.burn_in else TAUGHT
 
     def batch(self, step: int, progress: float) -> Batch:
-        labelled = self.labelled.views(step, self.setup.recipe.augment)
+        labelled = self.views(self.labelled, step, progress)
         views, groups, weights = [labelled], [Group.labelled(self.labelled.count, labelled.targets)], [1.0]
         if self.phase(step, progress) == BURN_IN:
-            if self.settings.domain.enabled:  # With the same augmentation, which so gives the classifier no clue.
-                views.append(self.unlabelled.views(step, self.setup.recipe.augment))
+            if self.extra:  # With the same augmentation, which so gives a domain classifier no clue.
+                views.append(self.views(self.unlabelled, step, progress))
             return self.assemble(views, groups, weights, step)
         settings, rng = self.settings, self.unlabelled.rng(step)
         ramp = min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
         weight = 0 if self.watch.silent else settings.weight * ramp
         first = not self.pseudo_boxes
         photos = self._label(step, teaching=weight > 0)
-        strong = make_views(photos, quads(self.unlabelled.count, rng), settings.strong, rng)
+        strong = self.augmented(photos, settings.strong, rng, progress)
         views.append(self.mixup(strong) if settings.mixpl.mixup else strong)
         weights.append(weight)
         if settings.mixpl.mosaic:
@@ -111,12 +125,15 @@ class SemiSupervised(Supervised):
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         features, terms = self.forward(batch)
         loss, logged = batch.weights @ terms.sum(1), named("train/", terms[0])
-        if len(terms) > 1:
-            return loss, logged | named("unlabeled/", terms[1])
-        if self.settings.domain.enabled:
-            with autocast(self.device, self.setup.dtype):
+        with autocast(self.device, self.setup.dtype):
+            if len(terms) > 1:
+                logged |= named("unlabeled/", terms[1])
+            elif self.settings.domain.enabled:
                 domain = self.extra["domain"](features, self.labelled.count)
-            return loss + self.settings.domain.weight * domain, logged | {"domain/loss": domain.detach()}
+                loss, logged["domain/loss"] = loss + self.settings.domain.weight * domain, domain.detach()
+            if gain := self.settings.foundation.distillation:
+                distance = self.extra["distiller"](features, batch.features)
+                loss, logged["distillation/loss"] = loss + gain * batch.weights[0] * distance, distance.detach()
         return loss, logged
 
     def _label(self, step: int, teaching: bool) -> Photos:
@@ -125,7 +142,7 @@ class SemiSupervised(Supervised):
             self._first_estimate()
         weak, seen = self._coming or self._look(step)
         self._coming = self._look(step + 1)
-        found = self.teacher.label(weak, seen)
+        found = self._found(weak, seen)
         for each in gather(found):  # Every rank counts every rank's boxes, so all have the same thresholds.
             self.thresholds.observe(each)
             each = admitted(each, self.thresholds, self.settings.assigner)
@@ -135,12 +152,18 @@ class SemiSupervised(Supervised):
         self.last_labelled = replace(weak, targets=found)
         return self.last_labelled
 
+    def _found(self, photos: Photos, seen: Download) -> Targets:
+        """The teacher's boxes as the labeller would name them, best first within each photo."""
+        found, chances = self.teacher.label(photos, seen)
+        found = self.labeller.advise(photos, found, chances) if self.labeller else found
+        return found[np.lexsort((-found.scores, found.image))]
+
     def _first_estimate(self) -> None:
         """Sound the teacher out before it teaches. Fixed thresholds admit several false boxes for each true one."""
         each = WORLD * self.unlabelled.count
         batches = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / each)
         for batch in range(batches):
-            self.thresholds.observe(Targets.join(gather(self.teacher.label(*self._look(batch)))))
+            self.thresholds.observe(Targets.join(gather(self._found(*self._look(batch)))))
         self.thresholds.estimate(batches * each)
 
     def _look(self, step: int) -> tuple[Photos, Download]:

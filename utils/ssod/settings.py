@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from weedling.utils.data.augment import Augment
+from weedling.utils.ssod.foundation import DEFAULT_MODEL
 from weedling.utils.training.recipe import Recipe, Share
 
 
@@ -13,6 +14,15 @@ class TeacherSettings:
     conf_thres: Share
     iou_thres: Share
     agnostic: bool
+    zooms: tuple[Annotated[float, 0.25, 4], ...] = (1,)
+
+
+@dataclass(frozen=True)
+class FoundationSettings:
+    model: str = DEFAULT_MODEL
+    photos: int = 4000
+    advice: bool = False
+    distillation: float = 0
 
 
 @dataclass(frozen=True)
@@ -55,6 +65,7 @@ class Settings:
     thresholds: ThresholdSettings
     domain: DomainSettings
     mixpl: MixSettings
+    foundation: FoundationSettings = FoundationSettings()
 
 
 @dataclass(frozen=True)

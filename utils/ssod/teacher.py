@@ -1,40 +1,77 @@
 """The teacher's boxes for plain photos."""
 
+import itertools
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
+from weedling.models.head import BOX_FIELDS
 from weedling.models.yolo import Model
-from weedling.utils.boxes import sides
+from weedling.utils.boxes import iou, sides, to_corners
 from weedling.utils.data.store import Photos
 from weedling.utils.data.targets import Targets
 from weedling.utils.devices import autocast
-from weedling.utils.inference.nms import Suppression, suppress
+from weedling.utils.inference.nms import Suppression, survivors
 from weedling.utils.replay import Download, Replay
 
 CANDIDATES = 2000  # Slots an image that leave the device
+SAME_PLANT = 0.5  # IoU
+TURNS = (0, 2, 1, 3)  # Quarter turns of each view. A half turn keeps the direction of crop rows.
 
 
 class Teacher:
-    """Looking and labelling are apart, so that a GPU can look at the next photos while the host prepares these."""
+    """Looking and labelling are apart, so that a GPU can look at the next photos while the host prepares these.
 
-    def __init__(self, model: Model, suppression: Suppression, dtype: torch.dtype) -> None:
-        self.model, self.suppression, self.dtype = model, suppression, dtype
+    It looks once for each of `zooms`, each time turned another way. Given several, their boxes vote.
+    """
+
+    def __init__(self, model: Model, suppression: Suppression, zooms: tuple[float, ...], dtype: torch.dtype) -> None:
+        self.model, self.suppression, self.zooms, self.dtype = model, suppression, zooms, dtype
         self._rows = Replay(self._likeliest_rows, model.head.anchors.device)
 
     def look(self, photos: Photos) -> Download:
         return self._rows(photos.pixels)
 
-    def label(self, photos: Photos, seen: Download) -> Targets:
-        """The boxes in what it saw of these photos, best first within each photo."""
-        found = [suppress(rows, self.suppression) for rows in seen.result().numpy()]
+    def label(self, photos: Photos, seen: Download) -> tuple[Targets, np.ndarray]:
+        """The boxes in what it saw of these photos, and each one's probabilities [N, C] of the classes."""
+        found = [self._plants(views) for views in seen.result().numpy()]
         image, table = np.repeat(np.arange(len(found)), [len(each) for each in found]), np.concatenate(found)
         windows = photos.windows[image]
         boxes = table[:, :4].clip(np.tile(windows[:, :2], 2), np.tile(windows[:, 2:], 2))
-        return Targets(image, boxes, table[:, 5].astype(np.int64), table[:, 4], table[:, 6])[sides(boxes).min(1) > 1]
+        objectness, chances, whole = table[:, 4], table[:, BOX_FIELDS:], sides(boxes).min(1) > 1
+        return Targets(image, boxes, chances.argmax(1), objectness * chances.max(1), objectness)[whole], chances[whole]
 
+    def _plants(self, views: np.ndarray) -> np.ndarray:
+        """One photo's rows [views, slots, 5 + C] to a row for each plant, with its box as corners."""
+        view, slot = np.nonzero(views[..., 4] > self.suppression.conf_thres)
+        rows = views[view, slot]
+        leaders = survivors(rows, self.suppression)
+        rows[:, :4] = to_corners(rows[:, :4])
+        if len(views) == 1 or not len(leaders):
+            return rows[leaders]
+        overlap = iou(rows[leaders, :4], rows[:, :4])
+        votes = (overlap > SAME_PLANT) * rows[:, 4]
+        plants = votes**2 @ rows / np.maximum((votes**2).sum(1, keepdims=True), 1e-12)
+        # A plant is as sure as the views are on average, and a view that puts it elsewhere counts for less.
+        support = votes * iou(plants[:, :4], rows[:, :4])
+        plants[:, 4] = np.mean([support[:, view == each].max(1, initial=0) for each in range(len(views))], 0)
+        return plants
+
+    @torch.no_grad()
     def _likeliest_rows(self, pixels: Tensor) -> Tensor:
-        with torch.no_grad(), autocast(pixels.device, self.dtype):
-            rows = self.model(pixels.permute(0, 3, 1, 2).to(self.dtype).div_(255))
-        best = rows[..., 4].topk(min(CANDIDATES, rows.shape[1]), 1, sorted=False).indices
-        return rows.gather(1, best[..., None].expand(-1, -1, rows.shape[2]))
+        """[B, views, slots, 5 + C], with the boxes back in the photos' own pixels."""
+        images, side, views = pixels.permute(0, 3, 1, 2).to(self.dtype).div_(255), pixels.shape[1], []
+        for turns, zoom in zip(itertools.cycle(TURNS), self.zooms):
+            size = self.model.stride * max(1, round(side * zoom / self.model.stride))
+            view = images.rot90(turns, (2, 3)).contiguous(memory_format=torch.channels_last)
+            with autocast(pixels.device, self.dtype):
+                rows = self.model(view if size == side else F.interpolate(view, size, mode="bilinear"))
+            x, y, width, height = (rows[..., :4] * (side / size)).unbind(2)
+            for _ in range(turns):
+                x, y, width, height = side - y, x, height, width
+            views.append(torch.cat([torch.stack([x, y, width, height], 2), rows[..., 4:]], 2))
+        most = min(CANDIDATES // len(views), *(rows.shape[1] for rows in views))
+        best = [rows[..., 4].topk(most, 1, sorted=False).indices[..., None] for rows in views]
+        return torch.stack([rows.take_along_dim(slots, 1) for rows, slots in zip(views, best, strict=True)], 1)

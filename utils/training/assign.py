@@ -44,6 +44,21 @@ class Grid:
         slot = self.starts[level] + (anchor * cells + cell[:, 1]) * cells + cell[:, 0]
         return Matches(box, slot, level, self.anchors[level, anchor], target)
 
+    def around(self, boxes: np.ndarray, reach: int) -> tuple[np.ndarray, np.ndarray]:
+        """The slots [N, K] of the `reach` × `reach` cells nearest each box's centre, at every level, and their distance
+        from it in cells. That is infinite where a cell's centre is outside the box, but for the finest nearest cell."""
+        scaled = to_centred(boxes)[:, None, :, None] / self.strides[:, None, None]  # [N, levels, 4, 1]
+        cell = np.round(scaled[:, :, :2] - reach / 2).astype(np.int64) + np.arange(reach)  # [N, levels, axis, reach]
+        apart, cells = np.abs(cell + 0.5 - scaled[:, :, :2]), self.cells[:, None, None]
+        within = apart <= np.maximum(scaled[:, :, 2:] / 2, 0.5 * (self.strides == self.strides.min())[:, None, None])
+        apart = np.where(within & (cell >= 0) & (cell < cells), apart, np.inf)
+        cell = cell.clip(0, cells - 1)
+        distances = np.hypot(apart[:, :, 1, :, None], apart[:, :, 0, None, :])[:, :, None]
+        places = (cell[:, :, 1, :, None] * cells + cell[:, :, 0, None, :])[:, :, None]
+        firsts = self.starts[:, None] + np.arange(self.anchors.shape[1]) * self.cells[:, None] ** 2
+        slots, shape = firsts[..., None, None] + places, (len(boxes), firsts.size * reach**2)
+        return slots.reshape(shape), np.broadcast_to(distances, slots.shape).reshape(shape)
+
     def inside(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each box [N, 4] with each slot whose cell it touches, as two arrays of indexes."""
         pairs = []

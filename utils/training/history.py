@@ -15,6 +15,7 @@ COLUMNS = (
     *("val/box_loss", "val/obj_loss", "val/cls_loss", "x/lr0", "x/lr1", "x/lr2"),
 )
 SCORES = dict(zip(("precision", "recall", "AP50", "AP"), COLUMNS[4:8], strict=True))
+CLASS_AP = "AP/"  # Then a class's name
 
 
 class History:
@@ -63,4 +64,6 @@ class History:
 
 def scores(row: dict[str, Any]) -> dict[str, Any]:
     """A row as summary.json gives it."""
-    return {name: row[column] for name, column in SCORES.items()} | {"step": row["step"], "phase": row["phase"]}
+    by_class = {key.removeprefix(CLASS_AP): value for key, value in row.items() if key.startswith(CLASS_AP)}
+    overall = {name: row[column] for name, column in SCORES.items()}
+    return overall | {"per_class": by_class, "step": row["step"], "phase": row["phase"]}

@@ -21,7 +21,7 @@ from weedling.utils.metrics import Evaluation
 from weedling.utils.replay import Download, Replay, side_stream
 from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
-from weedling.utils.training.history import SCORES, History
+from weedling.utils.training.history import CLASS_AP, SCORES, History
 from weedling.utils.training.loss import Lesson
 from weedling.utils.training.objective import Batch, Supervised
 from weedling.utils.training.optimiser import Stepper
@@ -56,9 +56,7 @@ class Loop:
         self.objective, self.average, self.clock, self.pacing = objective, average, clock, pacing
         self.folder, self.resume = folder, resume
         self.student = setup.student
-        self.stepper = Stepper(
-            self.student, objective.extra, average, setup.recipe.optimiser, setup.batch_size, setup.dtype
-        )
+        self.stepper = Stepper(setup, objective.extra, average)
         self.validator = Validator(setup.division.val, objective.criterion, setup.loading)
         self.history = History()
         self.refused = self._refused_in_a_row = 0
@@ -72,6 +70,7 @@ class Loop:
 
     def run(self) -> None:
         clock = self.clock
+        clock.start()
         bar = progress(None, "training", total=clock.steps, initial=clock.step, unit="step")
         with _deferred_signals() as signals, bar:
             while clock.progress < 1:
@@ -108,14 +107,14 @@ class Loop:
         """Queue one step. Its outcome is read after the next is queued, so that a GPU always has work."""
         step = self.clock.step
         with self._aside:
-            images, weights, lesson = self.objective.batch(step, self.clock.progress)
+            images, weights, features, lesson = self.objective.batch(step, self.clock.progress)
             rates = upload(np.array([rate, self.average.rate(step)]), images.device)
-            outcome = self._learn(rates, images, weights, *lesson)
+            outcome = self._learn(rates, images, weights, features, *lesson)
         self._settle()
         self._unsettled = step, self._term_names, outcome
 
-    def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, *lesson: Tensor) -> Tensor:
-        loss, terms = self._loss(Batch(images, weights, Lesson(*lesson)))
+    def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, features: Tensor, *lesson: Tensor) -> Tensor:
+        loss, terms = self._loss(Batch(images, weights, features, Lesson(*lesson)))
         self._term_names = list(terms)
         return torch.stack([self.stepper.step(loss, rates).float(), *terms.values()])
 
@@ -144,7 +143,9 @@ class Loop:
         figures, (columns, note) = evaluation.figures, self.objective.report()
         position = {"epoch": int((step - 1) / self.pacing.epoch_steps), "step": step, "phase": phase}
         rates = dict.fromkeys(("x/lr0", "x/lr1", "x/lr2"), rate)
-        self.history.add_row(position | {SCORES[key]: figures[key] for key in SCORES} | losses | rates | columns)
+        by_class = {CLASS_AP + name: row["AP"] for name, row in figures["per_class"].items()}
+        overall = {SCORES[key]: figures[key] for key in SCORES}
+        self.history.add_row(position | overall | losses | rates | columns | by_class)
         best = self.history.best
         if best["step"] == step:
             self.evaluation = evaluation

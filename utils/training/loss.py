@@ -37,29 +37,33 @@ class Group:
         return cls(images, targets, every, every)
 
 
+def plain_iou(first: Tensor, second: Tensor) -> Tensor:
+    """IoU of pairs of boxes [..., 4], given as centre and size."""
+    shared = _area(_spans(first, second)[0].clamp(min=0))
+    return shared / (_area(first[..., 2:]) + _area(second[..., 2:]) - shared + EPSILON)
+
+
 def complete_iou(first: Tensor, second: Tensor) -> Tensor:
-    """CIoU of pairs of boxes [M, 4], given as centre and size. Unlike torchvision's, it never waits for a GPU."""
-    (centre_a, size_a), (centre_b, size_b) = first.chunk(2, 1), second.chunk(2, 1)
-    low_a, high_a, low_b, high_b = (
-        centre_a - size_a / 2,
-        centre_a + size_a / 2,
-        centre_b - size_b / 2,
-        centre_b + size_b / 2,
-    )
-    shared = _area((torch.minimum(high_a, high_b) - torch.maximum(low_a, low_b)).clamp(min=0))
-    iou = shared / (_area(size_a) + _area(size_b) - shared + EPSILON)
-    diagonal = (torch.maximum(high_a, high_b) - torch.minimum(low_a, low_b)).square().sum(1) + EPSILON
-    shape = (2 / math.pi * (_slant(size_a) - _slant(size_b))).square()
+    """CIoU, likewise. Unlike torchvision's, it never waits for a GPU."""
+    iou, diagonal = plain_iou(first, second), _spans(first, second)[1].square().sum(-1) + EPSILON
+    shape = (2 / math.pi * (_slant(first) - _slant(second))).square()
     weight = (shape / (1 - iou + shape + EPSILON)).detach()
-    return iou - (centre_a - centre_b).square().sum(1) / diagonal - weight * shape
+    return iou - (first[..., :2] - second[..., :2]).square().sum(-1) / diagonal - weight * shape
+
+
+def _spans(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """The width and height that both boxes cover, and those of the box around them."""
+    (centre_a, size_a), (centre_b, size_b) = first.chunk(2, -1), second.chunk(2, -1)
+    middle, apart = (size_a + size_b) / 2, torch.maximum((centre_a - centre_b).abs(), (size_a - size_b).abs() / 2)
+    return middle - apart, middle + apart
 
 
 def _area(size: Tensor) -> Tensor:
-    return size[:, 0] * size[:, 1]
+    return size[..., 0] * size[..., 1]
 
 
-def _slant(size: Tensor) -> Tensor:
-    return torch.atan(size[:, 0] / (size[:, 1] + EPSILON))
+def _slant(box: Tensor) -> Tensor:
+    return torch.atan(box[..., 2] / (box[..., 3] + EPSILON))
 
 
 class Lesson(NamedTuple):
@@ -94,23 +98,31 @@ class DetectionLoss:
         owner = np.repeat(np.arange(len(groups)), [len(group.targets) for group in groups])
         first_slot = (targets.image + (np.cumsum(counts) - counts)[owner]) * self.grid.slots
         plants, regions = (np.flatnonzero((targets.classes == IGNORE) == ignored) for ignored in (False, True))
-        matches = self.grid.match(targets.boxes[plants], self.limit)
-        box = plants[matches.box]
-        indexes = np.stack([first_slot[box] + matches.slot, targets.classes[box]])
-        reliable = np.concatenate([group.reliable for group in groups])[box]
-        placed = np.concatenate([group.placed for group in groups])[box]
-        shares = [_mean_weights(chosen, owner[box], matches.level, len(groups)) for chosen in (placed, reliable)]
-        table = np.column_stack([matches.target, matches.anchor, reliable, targets.objectness[box], *shares])
+        reliable, placed = (np.concatenate([getattr(group, key) for group in groups]) for key in ("reliable", "placed"))
+        whole = Group(counts.sum(), targets[plants], reliable[plants], placed[plants])
+        indexes, table, positives = self._taught(whole, first_slot[plants], owner[plants], len(groups))
         self._has_ignored |= len(regions) > 0
         counted = np.ones((counts.sum(), self.grid.slots if self._has_ignored else 1), bool)
         if len(regions):
             region, slot = self.grid.inside(targets.boxes[regions])
             counted.flat[first_slot[regions[region]] + slot] = False
-            counted.flat[indexes[0]] = True
+            counted.flat[positives] = True
         if self.device.type == "cuda":
             indexes, table = self._padded(indexes, table)
         parts = (indexes, table, np.repeat(np.diag(1 / counts), counts, 0), counted)
         return Lesson(*(upload(part, self.device) for part in parts))
+
+    def _taught(
+        self, plants: Group, first_slot: np.ndarray, owner: np.ndarray, groups: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A lesson's indexes and table, and the slots that count even in a region to ignore."""
+        matches = self.grid.match(plants.targets.boxes, self.limit)
+        box = matches.box
+        indexes = np.stack([first_slot[box] + matches.slot, plants.targets.classes[box]])
+        reliable, placed = plants.reliable[box], plants.placed[box]
+        shares = [_mean_weights(chosen, owner[box], matches.level, groups) for chosen in (placed, reliable)]
+        table = np.column_stack([matches.target, matches.anchor, reliable, plants.targets.objectness[box], *shares])
+        return indexes, table, indexes[0]
 
     def __call__(self, logits: Tensor, lesson: Lesson) -> Tensor:
         """Logits [B, slots, 5 + C] to [groups, 3]: the box, objectness and class terms, for one image."""

@@ -1,6 +1,7 @@
 """What a step minimises. The loop is the same for every method; the objective is what differs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,14 +11,16 @@ from torch import Tensor, nn
 
 from weedling.models.yolo import Model
 from weedling.utils.console import RANK
-from weedling.utils.data.augment import Views
+from weedling.utils.data.augment import Augment, Views, make_views
 from weedling.utils.data.division import Division
-from weedling.utils.data.store import Loading, PhotoStore
-from weedling.utils.data.streams import Stream
+from weedling.utils.data.pasting import Paster
+from weedling.utils.data.store import Loading, Photos, PhotoStore
+from weedling.utils.data.streams import Stream, quads
 from weedling.utils.devices import autocast, upload
 from weedling.utils.drawing import save_views
 from weedling.utils.errors import UserError
-from weedling.utils.training.loss import TERMS, DetectionLoss, Group, Lesson
+from weedling.utils.training.dynamic import detection_loss
+from weedling.utils.training.loss import TERMS, Group, Lesson
 from weedling.utils.training.ranks import WORLD
 from weedling.utils.training.recipe import Recipe
 
@@ -27,6 +30,7 @@ class Setup:
     """What an objective is built from."""
 
     student: Model
+    pretrained: nn.Module  # The part of it that doesn't start from random weights
     average: Model
     division: Division
     recipe: Recipe
@@ -35,11 +39,13 @@ class Setup:
     dtype: torch.dtype
     loading: Loading
     pictures: Path | None  # Where pictures of batches go
+    seconds: float  # That it may spend on getting ready
 
 
 class Batch(NamedTuple):
     images: Tensor  # [B, 3, S, S]
     weights: Tensor  # [groups] of each group's loss
+    features: Tensor  # [B, D, G, G] to distil, or empty
     lesson: Lesson
 
 
@@ -53,7 +59,7 @@ class Supervised:
         self.setup = setup
         self.student = setup.student
         self.device = setup.student.head.anchors.device
-        self.criterion = DetectionLoss(setup.student, setup.recipe.loss)
+        self.criterion = detection_loss(setup.student, setup.recipe.loss)
         self.extra = nn.ModuleDict()  # Trained beside the student, and left out of the detector
         self.stores: list[PhotoStore] = []
         self.labelled = self.stream(setup.division.labeled, self.labelled_share(setup.batch_size), "labelled")
@@ -76,7 +82,7 @@ class Supervised:
 
     def batch(self, step: int, progress: float) -> Batch:
         """What the step learns from."""
-        views = self.labelled.views(step, self.setup.recipe.augment)
+        views = self.views(self.labelled, step, progress)
         return self.assemble([views], [Group.labelled(len(views.images), views.targets)], [1], step)
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
@@ -105,6 +111,21 @@ class Supervised:
         self.stores.append(PhotoStore(items, self.setup.loading))
         return Stream(self.stores[-1], count // WORLD, self.setup.seed, name, (RANK, WORLD))
 
+    def views(self, stream: Stream, step: int, progress: float) -> Views:
+        """A stream's photos for this step, with the labelled photos' augmentation."""
+        return self.augmented(stream.photos(step), self.setup.recipe.augment, stream.rng(step), progress)
+
+    def augmented(self, photos: Photos, settings: Augment, rng: np.random.Generator, progress: float) -> Views:
+        if progress >= 1 - self.setup.recipe.plain_finish:
+            settings = replace(settings, mosaic=0)
+        if settings.paste:
+            photos = self._paster(photos, settings.paste, rng)
+        return make_views(photos, quads(len(photos.pixels), rng), settings, rng)
+
+    @cached_property
+    def _paster(self) -> Paster:
+        return Paster(self.labelled.store, len(self.student.names))
+
     def assemble(self, views: list[Views], groups: list[Group], weights: list[float], step: int) -> Batch:
         """All views go through in one pass, so that batch norm sees them together. The first are the `groups`."""
         if step < 3:
@@ -115,7 +136,8 @@ class Supervised:
         for place, each in zip(images.split(counts), views, strict=True):
             place.copy_(each.images.to(dtype))
         scaled = upload(WORLD * self.labelled.count * np.array(weights, float), self.device)
-        return Batch(images, scaled, self.criterion.lesson(groups))
+        features = [each.features for each in views if each.features is not None]
+        return Batch(images, scaled, torch.cat(features) if features else scaled[:0], self.criterion.lesson(groups))
 
     def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """The neck's outputs, and the loss terms [groups, 3]."""

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
-from weedling.utils.training.recipe import Optimiser
+from weedling.utils.training.muon import Muon
+from weedling.utils.training.objective import Setup
 
 NOMINAL_BATCH = 64
 
@@ -15,30 +16,37 @@ NOMINAL_BATCH = 64
 class Stepper:
     """Decides everything on the device, so a GPU never waits for it."""
 
-    def __init__(
-        self,
-        student: nn.Module,
-        extra: nn.Module,
-        average: MovingAverage,
-        settings: Optimiser,
-        batch: int,
-        dtype: torch.dtype,
-    ) -> None:
+    def __init__(self, setup: Setup, extra: nn.Module, average: MovingAverage) -> None:
+        student, settings, dtype = setup.student, setup.recipe.optimiser, setup.dtype
         self.settings, self.average = settings, average
         self.parameters = [p for p in (*student.parameters(), *extra.parameters()) if p.requires_grad]
         self._extra = list(extra.parameters())
         device = self.parameters[0].device
         # The loss is a sum over the batch, so a decay that is added to the gradient grows with the batch too.
-        decay = settings.weight_decay * (1 if settings.name == "AdamW" else batch / NOMINAL_BATCH)
-        groups = [
-            {"params": [p for p in self.parameters if p.ndim > 1], "weight_decay": decay},
-            {"params": [p for p in self.parameters if p.ndim <= 1], "weight_decay": 0},
-        ]
+        decay = settings.weight_decay * (setup.batch_size / NOMINAL_BATCH if settings.name in ("SGD", "Adam") else 1)
+        share = setup.recipe.pretrained.rate
+        slowed = set(setup.pretrained.parameters()) if share != 1 else set()
+
+        def groups(parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
+            return [
+                {"params": members, "weight_decay": decay * is_kernel, "share": share if is_slowed else 1}
+                for is_slowed in (False, True)
+                for is_kernel in (True, False)
+                if (members := [p for p in parameters if (p in slowed, p.ndim > 1) == (is_slowed, is_kernel)])
+            ]
+
+        # Muon takes the new kernels between wide maps. The first and last layers, and all else, are left to AdamW.
+        fresh = set(student.model[:-1].parameters()) - set(setup.pretrained.parameters())
+        inner = {p for p in fresh if settings.name == "Muon" and p.ndim > 1 and min(p.shape[:2]) > 4}
         if settings.name == "SGD":
             own: dict[str, Any] = {"momentum": settings.momentum, "nesterov": settings.momentum > 0}
         else:
             own = {"betas": (settings.momentum, 0.999), "capturable": device.type == "cuda"}
-        self.optimiser = getattr(torch.optim, settings.name)(groups, lr=settings.lr0, fused=True, **own)
+        kind = getattr(torch.optim, settings.name.replace("Muon", "AdamW"))
+        self.optimiser = kind(groups([p for p in self.parameters if p not in inner]), lr=settings.lr0, fused=True, **own)
+        self.optimisers = {"state": self.optimiser}
+        if kernels := groups([p for p in self.parameters if p in inner]):
+            self.optimisers["muon"] = Muon(kernels, settings.momentum, dtype)
         if settings.name == "SGD":  # Or a refused first step would leave these unset.
             for parameter in self.parameters:
                 self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
@@ -56,13 +64,14 @@ class Stepper:
         statistics = ranks.average(self.average.statistics)
         norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
         finite = (norm + ranks.average(loss.detach().clone()) + statistics.sum()).isfinite()
-        for group in self.optimiser.param_groups:
-            group["lr"] = rates[0] if rates.is_cuda else float(rates[0])
-        # A fused optimiser divides the gradients by the first of these, and does nothing if the second is set.
-        self.optimiser.grad_scale = torch.maximum(norm / (self.settings.clip_norm or torch.inf), self.loss_scale)
-        self.optimiser.found_inf = 1 - finite.float()
-        self.optimiser.step()
-        self.optimiser.zero_grad()
+        for optimiser in self.optimisers.values():
+            for group in optimiser.param_groups:
+                group["lr"] = group["share"] * (rates[0] if rates.is_cuda else float(rates[0]))
+            # A fused optimiser divides the gradients by the first of these, and does nothing if the second is set.
+            optimiser.grad_scale = torch.maximum(norm / (self.settings.clip_norm or torch.inf), self.loss_scale)
+            optimiser.found_inf = 1 - finite.float()
+            optimiser.step()
+            optimiser.zero_grad()
         self._sound.copy_(statistics.copy_(torch.where(finite, statistics, self._sound)))
         self.average.update(rates[1] * finite)
         if self.scaled:
@@ -70,11 +79,13 @@ class Stepper:
         return finite
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": self.optimiser.state_dict()["state"], "loss_scale": self.loss_scale}
+        states = {key: optimiser.state_dict()["state"] for key, optimiser in self.optimisers.items()}
+        return states | {"loss_scale": self.loss_scale}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call it once the modules have their own state back."""
-        self.optimiser.load_state_dict(self.optimiser.state_dict() | {"state": state["state"]})
+        for key, optimiser in self.optimisers.items():
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": state[key]})
         if self.scaled:
             self.loss_scale.copy_(state["loss_scale"])
         self._sound.copy_(self.average.statistics)

@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from weedling.models.releases import find_weights
+from weedling.models.yolo import DEFAULT_CONFIG, read_config
 from weedling.utils.data.dataset import Dataset, open_dataset
 from weedling.utils.data.division import Division, divide, saved_division
 from weedling.utils.data.records import ONE_CLASS, as_one_class, class_counts
@@ -20,9 +21,9 @@ from weedling.utils.runs import is_run
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.recipe import Recipe, build, read_recipe
+from weedling.utils.training.start import HUB
 from weedling.utils.yamls import read_yaml
 
-DEFAULTS = {"weights": "yolov5n.pt", "imgsz": 640}
 DEMO = {"weights": "", "imgsz": 128, "labeled": "10%", "recipe": "demo"}
 
 
@@ -53,7 +54,8 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         raise UserError(f"--{lengths[0]} and --{lengths[1]} both set the length. Give one of them.")
     if options.batch_size == 0:
         raise UserError("--batch-size is a number of images, or -1 to fit the GPU's memory.")
-    defaults: dict[str, Any] = DEFAULTS | {"recipe": method.default_recipe} | ({"weights": ""} if options.cfg else {})
+    from_timm = "'Timm'" in str(read_config(options.cfg or DEFAULT_CONFIG).get("backbone"))
+    defaults: dict[str, Any] = {"weights": HUB * from_timm, "imgsz": 640, "recipe": method.default_recipe}
     if not options.data:
         defaults |= DEMO
     options = replace(options, **{key: value for key, value in defaults.items() if getattr(options, key) is None})
@@ -64,8 +66,11 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         raise UserError(f"The {len(division.labeled)} labelled photos hold no box. Label more, or try another --fold.")
     if not class_counts(division.val, len(dataset.names)).any():
         raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
-    weights = str(find_weights(options.weights).absolute()) if options.weights else ""
+    weights = options.weights or ""
+    if weights not in ("", HUB):
+        weights = str(find_weights(weights).absolute())
     cfg = str(Path(options.cfg).absolute()) if Path(options.cfg).is_file() else options.cfg
+    cfg = cfg or "yolov5n" * (not weights)
     options = replace(options, data=str(dataset.file), weights=weights, cfg=cfg, scales=recipe.scales)
     return Plan(options, recipe, dataset, division)
 

@@ -19,7 +19,7 @@ Share = typing.Annotated[float, 0, 1]
 
 @dataclass(frozen=True)
 class Optimiser:
-    name: Literal["SGD", "Adam", "AdamW"]
+    name: Literal["SGD", "Adam", "AdamW", "Muon"]
     lr0: float
     lrf: Share  # The last rate, as a share of the first
     cosine: bool
@@ -30,11 +30,31 @@ class Optimiser:
 
 
 @dataclass(frozen=True)
+class Pretrained:
+    """How the layers that start from pretrained weights are treated."""
+
+    rate: float = 1  # Times the optimiser's
+    frozen_stride: int = 0  # Layers whose maps have at most this stride stay as they are
+    frozen_depthwise: bool = False  # And so do depthwise kernels
+
+
+@dataclass(frozen=True)
+class Dynamic:
+    """Dynamic soft label assignment, and the gains of its loss."""
+
+    enabled: bool = False
+    box: float = 2
+    cls: float = 1
+    obj: float = 1
+
+
+@dataclass(frozen=True)
 class Gains:
     box: float
     cls: float
     obj: float
     anchor_t: float
+    dynamic: Dynamic = Dynamic()
 
 
 @dataclass(frozen=True)
@@ -60,6 +80,8 @@ class Recipe:
     loss: Gains
     ema: Averaging
     augment: Augment
+    pretrained: Pretrained = dataclasses.field(default=Pretrained(), kw_only=True)
+    plain_finish: Share = dataclasses.field(default=0, kw_only=True)  # The last share of the run has no mosaics
 
 
 def read_recipe(name: str, base: str) -> tuple[dict[str, Any], Path]:
@@ -85,7 +107,11 @@ def _checked(hint: Any, value: Any, file: Path, path: str) -> Any:
     origin, arguments = typing.get_origin(hint), typing.get_args(hint)
     if dataclasses.is_dataclass(hint):
         return build(hint, value, file, f"{path}.")  # type: ignore[arg-type]
+    if hint is str:
+        return str(value)
     if origin is tuple:
+        if value == []:
+            raise UserError(f"{file}: `{path}` is empty. Give it at least one value.")
         return tuple(
             _checked(arguments[0], item, file, path) for item in (value if isinstance(value, list) else [value])
         )

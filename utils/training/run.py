@@ -1,6 +1,7 @@
 """A training run, from options to its summary."""
 
 import json
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -24,9 +25,10 @@ from weedling.utils.training.objective import Setup, Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, with_length
 from weedling.utils.training.schedule import Clock
-from weedling.utils.training.start import fit_anchors, freeze, starting_model
+from weedling.utils.training.start import fit_anchors, freeze, pretrained_part, spare, starting_model
 
 FEW_STEPS = 300
+PREPARING_TIME = 0.25  # The most of --minutes that goes on features
 BASELINE_TIME = 0.45  # The share of --minutes that is left for --baseline
 
 
@@ -92,13 +94,16 @@ def assemble(run: Run, clock: Clock, model: Model) -> Loop:
     if options.epochs and clock.steps and clock.steps < FEW_STEPS:
         warn(f"--epochs {options.epochs} is only {clock.steps} steps on so few photos. Leave it out for a good model.")
     student = model.to(run.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+    pretrained = pretrained_part(student, options.weights or "")
+    spare(student, pretrained, plan.recipe.pretrained)
     freeze(student, options.freeze)
     average = MovingAverage(student, plan.recipe.ema)
     torch.manual_seed(options.seed)
     loading = Loading(model.imgsz * model.scale, run.device, options.workers, photo_cache(options.cache == "disk"))
     pictures = run.folder if ranks.IS_FIRST and not options.noplots else None
     setup = Setup(
-        student, average.model, plan.division, plan.recipe, options.batch_size, options.seed, dtype, loading, pictures
+        student, pretrained, average.model, plan.division, plan.recipe, options.batch_size, options.seed, dtype, loading, pictures,
+        PREPARING_TIME * (clock.seconds or math.inf)
     )
     steps = clock.steps or 1000
     validations = min(options.epochs or 50, max(1, steps // 100), max(10, steps // 500))  # More would tell little.
@@ -111,9 +116,8 @@ def _starting_model(plan: Plan) -> Model:
     options = plan.options
     assert options.imgsz
     torch.manual_seed(options.seed)
-    weights = Path(options.weights) if options.weights else None
-    model = starting_model(weights, options.cfg, plan.names, plan.recipe.scales, options.imgsz)
-    if not options.noautoanchor:
+    model = starting_model(options.weights or "", options.cfg, plan.names, plan.recipe.scales, options.imgsz)
+    if model.head.anchored and not options.noautoanchor:
         fit_anchors(model, plant_sizes(plan.division.labeled, model.imgsz), plan.recipe.loss.anchor_t)
     freeze(model, options.freeze)
     return model

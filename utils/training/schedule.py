@@ -31,6 +31,10 @@ class Clock:
     def elapsed(self) -> float:
         return time.monotonic() - self._started
 
+    def start(self) -> None:
+        """The time that set-up took is no progress."""
+        self._ticked = time.monotonic()
+
     def tick(self) -> None:
         self.step += 1
         now = time.monotonic()

@@ -7,23 +7,30 @@ import numpy as np
 import torch
 from torch import nn
 
+from weedling.models.backbones import HUB_PREFIX, Timm
 from weedling.models.checkpoint import load_model
 from weedling.models.transfer import transfer
-from weedling.models.yolo import Model, read_config
+from weedling.models.yolo import DEFAULT_CONFIG, Model, read_config
 from weedling.utils.console import say, warn
 from weedling.utils.errors import UserError
 from weedling.utils.training.anchors import coverage, refit
+from weedling.utils.training.recipe import Pretrained
+
+HUB = "timm"  # As --weights: the backbone's own published weights
 
 
-def starting_model(
-    weights: Path | None, cfg: str, names: tuple[str, ...], scales: tuple[int, ...], imgsz: int
-) -> Model:
-    source = load_model(weights) if weights else None
-    model = Model(source.config if source and not cfg else read_config(cfg or "yolov5n"), names, scales)
+def starting_model(weights: str, cfg: str, names: tuple[str, ...], scales: tuple[int, ...], imgsz: int) -> Model:
+    """`weights` is a checkpoint's path, HUB, or empty for none."""
+    source = load_model(Path(weights)) if weights not in ("", HUB) else None
+    model = Model(source.config if source and not cfg else read_config(cfg or DEFAULT_CONFIG), names, scales)
     step = model.stride // model.scale
     model.imgsz = step * max(2, math.ceil(imgsz / step))
     if model.imgsz != imgsz:
         warn(f"--imgsz must be a multiple of {step}, and at least {2 * step}, so {model.imgsz} is used.")
+    if weights == HUB:
+        if not isinstance(timm := model.model[0], Timm):
+            raise UserError(f"{cfg} has no backbone from timm. Give --weights a checkpoint, or leave it out.")
+        say(f"Starting from {HUB_PREFIX}{timm.name} ({timm.load_pretrained()}), under a new neck and head.")
     if source:
         own_anchors = model.head.anchors.clone()
         filled, total = transfer(source, model), len(model.state_dict())
@@ -54,3 +61,32 @@ def freeze(model: Model, layers: tuple[int, ...]) -> None:
     for index in chosen:
         layer: nn.Module = model.model[index]
         layer.requires_grad_(False).eval()
+
+
+def pretrained_part(model: Model, weights: str) -> nn.Module:
+    return model.model[0] if weights == HUB else model if weights else nn.Identity()
+
+
+def spare(model: Model, pretrained: nn.Module, settings: Pretrained) -> None:
+    """Freeze the pretrained layers that the recipe names. They are the dearest to train."""
+    layers = [layer for layer in pretrained.modules() if next(layer.parameters(recurse=False), None) is not None]
+    side, coarsest, fine = 4 * model.stride, 0.0, set()
+
+    def note(layer: nn.Module, _: object, maps: torch.Tensor) -> None:
+        nonlocal coarsest
+        if maps.ndim == 4 and maps.shape[2] > 1:  # Not pooled for channel attention
+            coarsest = max(coarsest, side / model.scale / maps.shape[2])
+        if coarsest <= settings.frozen_stride:
+            fine.add(layer)
+
+    hooks = [layer.register_forward_hook(note) for layer in layers]
+    with torch.no_grad():
+        model.eval()(model.head.anchors.new_zeros(1, 3, side, side))
+    model.train()
+    for layer, hook in zip(layers, hooks, strict=True):
+        hook.remove()
+        depthwise = isinstance(layer, nn.Conv2d) and layer.groups == layer.in_channels > 1
+        if layer in fine or (depthwise and settings.frozen_depthwise):
+            layer.training = False
+            for parameter in layer.parameters(recurse=False):
+                parameter.requires_grad_(False)

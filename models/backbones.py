@@ -1,0 +1,82 @@
+"""Backbones from timm, as layers of a model YAML."""
+
+import logging
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from weedling.utils.errors import UserError
+
+HUB_PREFIX = "timm/"
+STRIDES = [8, 16, 32]
+
+
+def timm_model(name: str, pretrained: bool, **settings: Any) -> Any:
+    """One of timm's own architectures. A name can't point elsewhere, since it may come from a stranger's checkpoint."""
+    import timm
+
+    if not timm.is_model(name) or ":" in name:
+        raise UserError(f"timm {timm.__version__} has no model {name!r}. They are listed at huggingface.co/timm.")
+    logging.getLogger("timm").setLevel(logging.ERROR)  # It remarks on the classifier that we leave out.
+    try:
+        return timm.create_model(name, pretrained=pretrained, **settings)
+    except OSError as error:
+        raise UserError(
+            f"Can't download {HUB_PREFIX}{name} from huggingface.co ({type(error).__name__}). Connect once, or copy "
+            "~/.cache/huggingface from a machine that has it."
+        ) from None
+    except (RuntimeError, TypeError, AssertionError) as error:
+        raise UserError(f"timm can't build {name!r} for this use: {error}") from None
+
+
+def normalised(images: Tensor, model: Any) -> Tensor:
+    """From RGB between 0 and 1 to a timm model's range. Its colours' means differ by less than cameras' do."""
+    mean, deviation = (fmean(model.pretrained_cfg[key]) for key in ("mean", "std"))
+    return (images - mean) * (1 / deviation)
+
+
+class _Depthwise(nn.Conv2d):
+    """On a CPU these have no fast 16-bit gradient, and FP32's is up to 20 times faster."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not (maps.is_cpu and maps.requires_grad and (self.stride[0] > 1 or self.weight.requires_grad)):
+            return super().forward(maps)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(maps.float()).to(maps.dtype)
+
+
+class Timm(nn.Module):
+    """Gives maps at strides 8, 16 and 32, each of which a `Level` layer takes out."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+        self.body = self._build(pretrained=False)
+        for layer in self.body.modules():
+            if type(layer) is nn.Conv2d and layer.groups > 1:
+                layer.__class__ = _Depthwise
+        self.widths: list[int] = self.body.feature_info.channels()
+        if (strides := self.body.feature_info.reduction()) != STRIDES or getattr(self.body, "output_fmt", "") == "NHWC":
+            raise UserError(f"{name} has maps at strides {strides}. Choose a convolutional network that has {STRIDES}.")
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        return [maps.to(images.dtype) for maps in self.body(normalised(images, self.body))]
+
+    def load_pretrained(self) -> str:
+        """Take the published weights, and return their licence."""
+        self.body.load_state_dict(self._build(pretrained=True).state_dict())
+        return self.body.pretrained_cfg.get("license") or "licence not stated"
+
+    def _build(self, pretrained: bool) -> Any:
+        return timm_model(self.name, pretrained, features_only=True, out_indices=(-3, -2, -1))
+
+
+class Level(nn.Module):
+    def __init__(self, index: int) -> None:
+        super().__init__()
+        self.index = index
+
+    def forward(self, levels: list[Tensor]) -> Tensor:
+        return levels[self.index]

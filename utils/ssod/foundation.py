@@ -1,0 +1,140 @@
+"""A frozen foundation model's features of photos: computed once, kept on disk, and reduced to fit in memory."""
+
+import contextlib
+import itertools
+import math
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from weedling.models.backbones import normalised, timm_model
+from weedling.utils.console import progress
+from weedling.utils.data.cache import PhotoCache
+from weedling.utils.data.store import Loading, PhotoStore
+from weedling.utils.devices import training_dtype, upload
+from weedling.utils.errors import UserError
+from weedling.utils.images import read_image
+from weedling.utils.inference.letterbox import letterbox
+from weedling.utils.parallel import ahead, batched, spread
+
+DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
+CELL = 16  # Pixels of the detector's input to a cell of features
+MOST_CELLS = 32  # Along a side. The cost grows with their fourth power
+WIDTH = 96  # Principal components kept
+FITTED_PHOTOS = 128
+
+
+class Foundation:
+    def __init__(self, name: str, side: int, device: torch.device, cache: PhotoCache) -> None:
+        self.name, self.device, self.cache = name, device, cache
+        self.cells = int(np.clip(side // CELL, 8, MOST_CELLS))
+
+    def reduced(self, photos: Sequence[Path], seconds: float = math.inf) -> Tensor:
+        """Features [P, G, G, WIDTH] of the first letterboxed photos, as many as there is time for, in half precision.
+
+        They are principal components, fitted to the first few. Padding, and a photo that can't be read, are 0.
+        """
+        deadline = time.monotonic() + seconds
+        maps = itertools.takewhile(lambda _: time.monotonic() < deadline, self._maps(photos))
+        result, count, axes = torch.zeros(len(photos), self.cells, self.cells, WIDTH, dtype=torch.float16), 0, None
+        for batch in batched(progress(maps, "features", total=len(photos), unit="photo"), FITTED_PHOTOS):
+            shown = [(index, each.float()) for index, each in enumerate(batch, count) if each.any()]
+            count += len(batch)
+            for index, each in shown:
+                mean, basis = axes = axes or _principal_axes(torch.stack([each for _, each in shown]))
+                result[index, ..., : basis.shape[1]] = (each - mean) @ basis * each.any(2, keepdim=True)
+        return result[:count]
+
+    def _maps(self, photos: Sequence[Path]) -> Iterator[Tensor]:
+        """Each photo's features [G, G, D], from the cache or else into it."""
+        entries = [self.cache.entry(photo, f"{self.name} {self.cells}") for photo in photos]
+        if not all(entry and entry.exists() for entry in entries):
+            _ = self._network  # Before the threads need its patch size
+        loaded = ahead(self._load, zip(photos, entries, strict=True))
+        for batch in batched(loaded, 16 if self.device.type == "cuda" else 1):
+            fresh = iter(self._compute([each for each, _ in batch if isinstance(each, tuple)]))
+            for each, entry in batch:
+                if isinstance(each, tuple):
+                    each = next(fresh)
+                    self.cache.write(entry, np.int32(each.shape[2]).tobytes() + each.numpy().tobytes())
+                yield each
+
+    def _load(self, job: tuple[Path, Path | None]) -> tuple[Any, Path | None]:
+        """Kept features, or else the pixels and window to compute them from."""
+        photo, entry = job
+        with contextlib.suppress(ValueError, IndexError):  # Not there, or cut short
+            data = self.cache.read(entry)
+            shape = (self.cells, self.cells, np.frombuffer(data[:4], np.int32)[0])
+            return torch.tensor(np.frombuffer(data, np.float16, offset=4).reshape(shape)), entry
+        size = (self.cells * self._network.patch_embed.patch_size[0],) * 2
+        try:
+            fitted = letterbox(read_image(photo, size), size)
+        except UserError:  # Whoever wants its pixels reports it.
+            return torch.zeros(self.cells, self.cells, 1), entry
+        return (fitted.pixels, np.array(fitted.window) * self.cells / size[0]), entry
+
+    @torch.no_grad()
+    def _compute(self, photos: list[tuple[np.ndarray, np.ndarray]]) -> Iterable[Tensor]:
+        if not photos:
+            return []
+        pixels, windows = (np.stack(part) for part in zip(*photos, strict=True))
+        images = torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2) / 255
+        tokens = self._network.forward_features(normalised(images, self._network).to(training_dtype(self.device)))
+        maps = tokens[:, -(self.cells**2) :].unflatten(1, (self.cells, self.cells)).half().cpu()
+        centres = np.arange(self.cells) + 0.5
+        across, down = ((centres > windows[:, axis, None]) & (centres < windows[:, axis + 2, None]) for axis in (0, 1))
+        return maps * torch.from_numpy(down[:, :, None, None] & across[:, None, :, None])
+
+    @cached_property
+    def _network(self) -> Any:
+        with torch.random.fork_rng([]):  # Or whether the features were cached would change the run.
+            network = timm_model(self.name, pretrained=True, num_classes=0)
+        if not hasattr(network, "num_prefix_tokens") or not hasattr(network, "set_input_size"):
+            raise UserError(f"{self.name} is not a vision transformer, as {DEFAULT_MODEL} is.")
+        network.set_input_size((self.cells * network.patch_embed.patch_size[0],) * 2)
+        return network.eval().to(self.device, training_dtype(self.device))
+
+
+def attach_features(stores: Sequence[PhotoStore], name: str, most: int, loading: Loading, seconds: float) -> np.ndarray:
+    """Give features to up to `most` photos of each store, evenly spread. Returns which of the first store got them."""
+    chosen = [spread(list(range(len(store))), most) for store in stores]
+    order = [(0, index) for index in chosen[0][:FITTED_PHOTOS // 2]]
+    rest = [(which, index) for which, indexes in enumerate(chosen) for index in indexes][len(order) :]
+    order += [rest[place] for place in np.random.default_rng(0).permutation(len(rest))]
+    foundation = Foundation(name, loading.side, loading.device, loading.cache)
+    maps = foundation.reduced([stores[which].file(index) for which, index in order], seconds)
+    places = [np.full(len(store), -1) for store in stores]
+    for place, (which, index) in enumerate(order[: len(maps)]):
+        places[which][index] = place
+    maps = torch.cat([maps, maps.new_zeros(1, *maps.shape[1:])]).to(loading.device)
+    for store, rows in zip(stores, places, strict=True):
+        store.features = lambda indexes, rows=rows: maps[upload(rows[indexes], maps.device)]
+    return np.flatnonzero(places[0] >= 0)
+
+
+def _principal_axes(maps: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean [D] of the cells that are not padding, and a basis [D, WIDTH] in which the largest components weigh a little less."""
+    cells = maps.flatten(0, 2)
+    cells = cells[cells.any(1)]
+    mean = cells.mean(0)
+    variances, axes = torch.linalg.eigh((cells - mean).T @ (cells - mean) / len(cells))
+    variances, axes = variances.flip(0)[:WIDTH], axes.flip(1)[:, :WIDTH]
+    return mean, axes * (variances + 1e-3 * variances[0] + 1e-9) ** -0.125
+
+
+def pooled(maps: Tensor, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+    """A unit vector for each box [N, 4], given as shares of the side: the features [P, G, G, D] around its middle."""
+    centres = (np.arange(maps.shape[1]) + 0.5) / maps.shape[1]
+    middle, spread = (boxes[:, :2] + boxes[:, 2:]) / 2, np.maximum((boxes[:, 2:] - boxes[:, :2]) / 5, centres[0] * 0.7)
+    across, down = torch.from_numpy(np.exp(-0.5 * ((centres - middle[..., None]) / spread[..., None]) ** 2)).float().unbind(1)
+    weights, vectors = (down[:, :, None] * across[:, None]).flatten(1), torch.zeros(len(boxes), maps.shape[3])
+    for index in np.unique(image):
+        vectors[image == index] = weights[image == index] @ maps[index].flatten(0, 1).float()
+    return F.normalize(vectors, dim=1).numpy()
