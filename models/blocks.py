@@ -5,12 +5,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
+def packed_gradient(maps: Tensor) -> Tensor:
+    """The same maps, whose gradient will be made channels-last. A CPU is faster to copy any other than to use it."""
+    if maps.requires_grad and maps.is_cpu:
+        maps.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
+    return maps
+
+
 def side_by_side(*parts: Tensor) -> Tensor:
-    """Join along the channels. Each part's gradient is then a thin slice, which a CPU is faster to copy than to use."""
-    for part in parts:
-        if part.requires_grad and part.is_cpu:
-            part.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
-    return torch.cat(parts, 1)
+    return torch.cat([packed_gradient(part) for part in parts], 1)
 
 
 class Conv(nn.Module):

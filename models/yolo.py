@@ -19,14 +19,14 @@ from weedling.utils.yamls import find_yaml, read_layered
 
 CONFIG_KEYS = ("depth_multiple", "width_multiple", "anchors", "backbone", "head")
 IMAGE = -1  # The first layer's input.
-DEFAULT_CONFIG = "convnext-atto"
+DEFAULT_CONFIG = "weedling-n"
 HEADS = {"Detect": Detect, "Points": Points}
 
 
 def read_config(name: str) -> dict[str, Any]:
-    """A model YAML, by path or by the name of a shipped one. `timm/NAME` is the default one with that backbone."""
+    """A model YAML, by path or by the name of a shipped one. `timm/NAME` is that backbone under YOLOv5n's neck."""
     if name.startswith(HUB_PREFIX) and not name.endswith((".yaml", ".yml")):
-        config = read_config(DEFAULT_CONFIG)
+        config = read_config("timm-yolov5n")
         config["backbone"][0][-1] = [name.removeprefix(HUB_PREFIX)]
         return config
     return read_layered(find_yaml(name, PACKAGE / "models"), PACKAGE / "models")
@@ -183,8 +183,9 @@ class Model(nn.Module):
 
     def _detect(self, kind: type[Detect], inputs: list[Output]) -> Detect:
         strides = torch.tensor([level.stride for level in inputs]).view(-1, 1, 1)
-        anchors = torch.tensor(self.config["anchors"]).view(len(inputs), -1, 2) / strides
-        anchors = anchors if kind.anchored else torch.ones(len(inputs), 1, 2)
+        anchors = torch.ones(len(inputs), 1, 2)
+        if kind.anchored:
+            anchors = torch.tensor(self.config["anchors"]).view(len(inputs), -1, 2) / strides
         input_strides = [int(level.stride * self.scale) for level in inputs]
         head = kind([level.width for level in inputs], len(self.names), anchors, input_strides)
         head.set_priors(self.scale)

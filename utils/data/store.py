@@ -46,6 +46,7 @@ class PhotoStore:
     def __init__(self, items: Sequence[Record] | Sequence[Path], loading: Loading) -> None:
         self.items, self.side, self.device, self._cache = items, loading.side, loading.device, loading.cache
         self.features: Callable[[np.ndarray], Tensor] | None = None  # Of the photos with these indexes
+        self.scout: Callable[[Letterbox], tuple[np.ndarray, np.ndarray]] | None = None  # Guesses boxes, with scores
         self.skipped: dict[Path, str] = {}
         self._pool = ThreadPoolExecutor(max(1, min(loading.workers, cores())))
         self._loads: dict[int, Future[Letterbox | None]] = {}
@@ -92,6 +93,10 @@ class PhotoStore:
         corner, size = windows[image, :2], windows[image, 2:] - windows[image, :2]
         placed = np.concatenate(boxes) * np.tile(size, 2) + np.tile(corner, 2)
         targets = Targets.certain(image, placed, np.concatenate(classes))
+        if self.scout:
+            guesses = [(place, *self.scout(photo)) for place, photo in enumerate(loaded) if photo]
+            parts = [Targets(np.full(len(s), p), b, np.zeros(len(s), np.int64), s, s) for p, b, s in guesses]
+            targets = Targets.join([targets, *parts])
         features = self.features(indexes) if self.features else None
         return Photos(batch.to(self.device, non_blocking=True), windows, targets, features)
 

@@ -23,6 +23,7 @@ from weedling.utils.ssod.domain import DomainClassifier
 from weedling.utils.ssod.foundation import attach_features
 from weedling.utils.ssod.labeller import Labeller
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
+from weedling.utils.ssod.scout import Scout, scouted
 from weedling.utils.ssod.settings import SemiSupervisedRecipe
 from weedling.utils.ssod.teacher import Teacher
 from weedling.utils.ssod.thresholds import Thresholds
@@ -63,6 +64,12 @@ class SemiSupervised(Supervised):
             self.extra["domain"] = DomainClassifier(widths).to(self.device)
         if foundation.distillation:
             self.extra["distiller"] = Distiller(widths).to(self.device)
+        self.scouting = 0.0  # The weight of the scout's boxes during burn-in
+        if self.settings.scout.weight or self.settings.scout.voice:
+            scout = self.unlabelled.store.scout = Scout(self.labelled.store)
+            self.scouting = self.settings.scout.weight * scout.trust
+            self.teacher.scout_voice = self.settings.scout.voice * scout.trust
+            say(f"Patches of green give the labelled plants' boxes with about {100 * scout.quality:.0f} AP. Their weight is {scout.trust:.1f}.")
         self.labeller: Labeller | None = None
         advised = foundation.advice and np.count_nonzero(density) > 1
         if advised or foundation.distillation:
@@ -99,11 +106,14 @@ class SemiSupervised(Supervised):
         labelled = self.views(self.labelled, step, progress)
         views, groups, weights = [labelled], [Group.labelled(self.labelled.count, labelled.targets)], [1.0]
         if self.phase(step, progress) == BURN_IN:
-            if self.extra:  # With the same augmentation, which so gives a domain classifier no clue.
+            if self.extra or self.scouting:  # With the same augmentation, which so gives a domain classifier no clue.
                 views.append(self.views(self.unlabelled, step, progress))
+            if self.scouting:
+                groups.append(scouted(self.unlabelled.count, views[1].targets))
+                weights.append(self.scouting)
             return self.assemble(views, groups, weights, step)
         settings, rng = self.settings, self.unlabelled.rng(step)
-        ramp = min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
+        ramp = 1 if self.scouting else min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
         weight = 0 if self.watch.silent else settings.weight * ramp
         first = not self.pseudo_boxes
         photos = self._label(step, teaching=weight > 0)

@@ -18,6 +18,12 @@ class TeacherSettings:
 
 
 @dataclass(frozen=True)
+class ScoutSettings:
+    weight: float = 0
+    voice: float = 0
+
+
+@dataclass(frozen=True)
 class FoundationSettings:
     model: str = DEFAULT_MODEL
     photos: int = 4000
@@ -65,6 +71,7 @@ class Settings:
     thresholds: ThresholdSettings
     domain: DomainSettings
     mixpl: MixSettings
+    scout: ScoutSettings = ScoutSettings()
     foundation: FoundationSettings = FoundationSettings()
 
 

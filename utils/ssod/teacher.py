@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from weedling.models.head import BOX_FIELDS
 from weedling.models.yolo import Model
-from weedling.utils.boxes import iou, sides, to_corners
+from weedling.utils.boxes import iou, sides, to_centred, to_corners
 from weedling.utils.data.store import Photos
 from weedling.utils.data.targets import Targets
 from weedling.utils.devices import autocast
@@ -29,6 +29,7 @@ class Teacher:
 
     def __init__(self, model: Model, suppression: Suppression, zooms: tuple[float, ...], dtype: torch.dtype) -> None:
         self.model, self.suppression, self.zooms, self.dtype = model, suppression, zooms, dtype
+        self.scout_voice = 0.0  # The weight of the boxes that the photos come with, against 1 for each view
         self._rows = Replay(self._likeliest_rows, model.head.anchors.device)
 
     def look(self, photos: Photos) -> Download:
@@ -36,27 +37,35 @@ class Teacher:
 
     def label(self, photos: Photos, seen: Download) -> tuple[Targets, np.ndarray]:
         """The boxes in what it saw of these photos, and each one's probabilities [N, C] of the classes."""
-        found = [self._plants(views) for views in seen.result().numpy()]
+        guesses = photos.targets
+        found = [self._plants(views, guesses[guesses.image == at]) for at, views in enumerate(seen.result().numpy())]
         image, table = np.repeat(np.arange(len(found)), [len(each) for each in found]), np.concatenate(found)
         windows = photos.windows[image]
         boxes = table[:, :4].clip(np.tile(windows[:, :2], 2), np.tile(windows[:, 2:], 2))
         objectness, chances, whole = table[:, 4], table[:, BOX_FIELDS:], sides(boxes).min(1) > 1
         return Targets(image, boxes, chances.argmax(1), objectness * chances.max(1), objectness)[whole], chances[whole]
 
-    def _plants(self, views: np.ndarray) -> np.ndarray:
+    def _plants(self, views: np.ndarray, guesses: Targets) -> np.ndarray:
         """One photo's rows [views, slots, 5 + C] to a row for each plant, with its box as corners."""
         view, slot = np.nonzero(views[..., 4] > self.suppression.conf_thres)
-        rows = views[view, slot]
+        rows, voices = views[view, slot], np.ones(len(views))
+        if self.scout_voice:
+            unnamed = np.full((len(guesses), rows.shape[1] - BOX_FIELDS), 1 / (rows.shape[1] - BOX_FIELDS))
+            rows = np.vstack([rows, np.column_stack([to_centred(guesses.boxes), guesses.scores, unnamed])])
+            view, voices = np.append(view, np.full(len(guesses), len(views))), np.append(voices, self.scout_voice)
         leaders = survivors(rows, self.suppression)
         rows[:, :4] = to_corners(rows[:, :4])
-        if len(views) == 1 or not len(leaders):
+        if len(voices) == 1 or not len(leaders):
             return rows[leaders]
-        overlap = iou(rows[leaders, :4], rows[:, :4])
-        votes = (overlap > SAME_PLANT) * rows[:, 4]
-        plants = votes**2 @ rows / np.maximum((votes**2).sum(1, keepdims=True), 1e-12)
-        # A plant is as sure as the views are on average, and a view that puts it elsewhere counts for less.
-        support = votes * iou(plants[:, :4], rows[:, :4])
-        plants[:, 4] = np.mean([support[:, view == each].max(1, initial=0) for each in range(len(views))], 0)
+        votes = (iou(rows[leaders, :4], rows[:, :4]) > SAME_PLANT) * rows[:, 4]
+        # Each view has one say on where a plant is, however many of its slots speak.
+        members = [votes * (view == each) for each in range(len(voices))]
+        says = [voice * each.max(1, keepdims=True) * _shares(each**2) for voice, each in zip(voices, members, strict=True)]
+        plants = _shares(np.sum(says, 0)) @ rows
+        plants[:, BOX_FIELDS:] = _shares(votes**2 * (view < len(views)) + 1e-6 * votes) @ rows[:, BOX_FIELDS:]
+        # It is as sure as the views are on average, and a view that puts it elsewhere counts for less.
+        agreement = iou(plants[:, :4], rows[:, :4])
+        plants[:, 4] = np.average([(each * agreement).max(1) for each in members], 0, voices)
         return plants
 
     @torch.no_grad()
@@ -75,3 +84,7 @@ class Teacher:
         most = min(CANDIDATES // len(views), *(rows.shape[1] for rows in views))
         best = [rows[..., 4].topk(most, 1, sorted=False).indices[..., None] for rows in views]
         return torch.stack([rows.take_along_dim(slots, 1) for rows, slots in zip(views, best, strict=True)], 1)
+
+
+def _shares(weights: np.ndarray) -> np.ndarray:
+    return weights / np.maximum(weights.sum(1, keepdims=True), 1e-12)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from weedling.models.blocks import packed_gradient
 from weedling.models.yolo import Model
 from weedling.utils.console import RANK
 from weedling.utils.data.augment import Augment, Views, make_views
@@ -143,7 +144,7 @@ class Supervised:
         """The neck's outputs, and the loss terms [groups, 3]."""
         with autocast(self.device, self.setup.dtype):
             features = self.student.features(batch.images)
-            logits = self.student.head([maps[: len(batch.lesson.counted)] for maps in features])
+            logits = self.student.head([packed_gradient(maps)[: len(batch.lesson.counted)] for maps in features])
         return features, self.criterion(logits, batch.lesson)
 
     def picture(self, name: str, batches: list[Views]) -> None:

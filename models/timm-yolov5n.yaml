@@ -1,9 +1,8 @@
-# The default detector: ConvNeXt-Atto (Apache-2.0, trained on ImageNet) under YOLOv5n's neck and head.
-# `--cfg timm/NAME` is this file with another backbone.
+# YOLOv5n's neck and head on a backbone from timm. `--cfg timm/NAME` is this file with that backbone.
 extends: yolov5n.yaml
 
 backbone:
-  - [-1, 1, Timm, [convnext_atto.d2_in1k]]
+  - [-1, 1, Timm, [mobilenetv4_conv_small.e2400_r224_in1k]]
   - [0, 1, Level, [8]]
   - [0, 1, Level, [16]]
   - [0, 1, Level, [32]]

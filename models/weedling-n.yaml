@@ -1,0 +1,25 @@
+# The default detector: MobileNetV4-Conv-S (Apache-2.0, trained on ImageNet) under a neck and head that start at random.
+# They are made to learn from few photos: YOLOv5's neck sees too little around a cell to find a large plant's edges.
+depth_multiple: 1.0
+width_multiple: 0.25
+anchors: []
+
+backbone:
+  - [-1, 1, Timm, [mobilenetv4_conv_small.e2400_r224_in1k]]
+  - [0, 1, Level, [8]]
+  - [0, 1, Level, [16]]
+  - [0, 1, Level, [32]]
+
+head:
+  - [-1, 1, Conv, [384, 1, 1]]
+  - [-1, 1, nn.Upsample, [null, 2, nearest]]
+  - [[-1, 2], 1, Concat, [1]]
+  - [-1, 1, Conv, [256, 1, 1]]
+  - [-1, 1, Reach, [1, 2, 4, 1]] # layer 8, stride 16
+  - [-1, 1, nn.Upsample, [null, 2, nearest]]
+  - [[-1, 1], 1, Concat, [1]]
+  - [-1, 1, Conv, [192, 1, 1]]
+  - [-1, 1, Reach, [1]] # layer 12, stride 8
+  - [8, 1, Conv, [384, 3, 2]]
+  - [-1, 1, Reach, [2, 1]] # layer 14, stride 32
+  - [[12, 8, 14], 1, Points, []]
