@@ -24,11 +24,19 @@ def area(boxes: np.ndarray) -> np.ndarray:
 
 def intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """The area that each of `first` [N, 4] shares with each of `second` [M, 4], as [N, M]."""
-    low = np.maximum(first[:, None, :2], second[:, :2])
-    high = np.minimum(first[:, None, 2:], second[:, 2:])
-    return (high - low).clip(0).prod(-1)
+    width, height = (
+        np.minimum.outer(first[:, axis + 2], second[:, axis + 2]) - np.maximum.outer(first[:, axis], second[:, axis])
+        for axis in (0, 1)
+    )
+    return np.maximum(width, 0) * np.maximum(height, 0)
 
 
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     shared = intersection(first, second)
     return shared / np.maximum(area(first)[:, None] + area(second) - shared, 1e-12)
+
+
+def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of each of `first` [N, 4] with the same row of `second`."""
+    shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(1)
+    return shared / np.maximum(area(first) + area(second) - shared, 1e-12)

@@ -63,6 +63,15 @@ class Evaluation:
         recall = true / np.maximum(self.instances, 1)[:, None]
         return {"precision": precision, "recall": recall, "F1": 2 * precision * recall / (precision + recall + 1e-12)}
 
+    def interval(self, draws: int = 60) -> list[float]:
+        """The 5th and 95th percentiles of AP when the photos are drawn again, with replacement."""
+        scores = []
+        for drawn in np.random.default_rng(0).integers(len(self.records), size=(draws, len(self.records))).tolist():
+            again = Evaluation(self.names, [self.records[i] for i in drawn], [self.detections[i] for i in drawn])
+            if again.instances.any():
+                scores.append(again.precision_at_recall[..., again.instances > 0].mean())
+        return np.percentile(scores, (5, 95)).tolist()
+
     def confusion(self, confidence: float = 0.25) -> np.ndarray:
         """Counts [predicted, true], with background as the last of each."""
         background = len(self.names)

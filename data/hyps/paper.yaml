@@ -40,7 +40,8 @@ ssod:
   # Departure: the weak view is a plain photo, perhaps mirrored, and mosaics are made after labelling. So the teacher
   # sees whole plants at their real size, and equations 9 and 10 count boxes a photo on both sides.
   # Open: suppression is strict and across classes, so that one plant gives one box.
-  teacher: {fliplr: 0.5, conf_thres: 0.05, iou_thres: 0.35, agnostic: true}
+  # With several `zooms` the teacher looks once at each, turned another way each time, and the views vote.
+  teacher: {fliplr: 0.5, conf_thres: 0.05, iou_thres: 0.35, agnostic: true, zooms: [1]}
   strong: *strong
 
   # Equations 4 to 6. Off, boxes below the high threshold are background.
@@ -59,3 +60,10 @@ ssod:
   # Open: half of the strong views are blended, since a student that sees only blends never sees a clean unlabelled
   # photo. The one pseudo mosaic weighs as much as one of the 8 views.
   mixpl: {mixup: true, mixup_share: 0.5, mosaic: true, mosaic_weight: 0.125}
+
+  # Not in the paper. The scout boxes patches of green. During burn-in they teach with this weight, and afterwards they
+  # vote with this voice, against 1 for each of the teacher's views. Both shrink where they miss the labelled plants.
+  scout: {weight: 0, voice: 0}
+
+  # Not in the paper. A frozen vision transformer from timm helps to name the teacher's boxes, in up to this many photos.
+  labeller: {enabled: false, model: vit_small_patch14_dinov2.lvd142m, photos: 4000}

@@ -5,7 +5,7 @@ scales: [1]
 length: {epochs: 60, min_steps: 1500, max_steps: 100000}
 
 optimiser:
-  name: SGD # Or Adam or AdamW
+  name: SGD # Or Adam, AdamW or Muon
   lr0: 0.01 # For a loss that is summed over the batch
   lrf: 0.01 # The last rate, as a share of lr0
   cosine: false
@@ -14,10 +14,13 @@ optimiser:
   warmup_steps: 100 # And at most a tenth of the run
   clip_norm: 10
 
+# Layers with pretrained weights learn at this share of the rate. Those whose maps have at most `frozen_stride` stay as
+# they are, and so may depthwise kernels. Both are the dearest to train.
 pretrained: {rate: 1, frozen_stride: 0, frozen_depthwise: false}
 
 # Gains for 640 pixels and 80 classes, which are scaled to the run's. A box fits anchors within anchor_t times its size.
-loss: {box: 0.05, cls: 0.5, obj: 1.0, anchor_t: 4}
+# `dynamic` assignment has its own gains, which are not scaled. A head without anchors always uses it.
+loss: {box: 0.05, cls: 0.5, obj: 1.0, anchor_t: 4, dynamic: {enabled: false, box: 2, cls: 1, obj: 1}}
 
 # The average spans `window` of the steps so far, until that reaches `decay`.
 ema: {decay: 0.999, window: 0.1}

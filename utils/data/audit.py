@@ -64,6 +64,8 @@ def _small_plants(division: Division, imgsz: int, scale: int) -> str | None:
 
 
 def _leaks(division: Division) -> str | None:
+    if not division.val:
+        return None
     val = spread([record.image for record in division.val], VAL_SAMPLE)
     labelled = [record.image for record in division.labeled]
     training = sorted([*labelled, *division.unlabeled], key=lambda photo: photo.name)

@@ -47,7 +47,6 @@ class Augment:
 class Views:
     images: Tensor  # [B, 3, S, S] float32, from 0 to 1
     targets: Targets
-    features: Tensor | None = None  # [B, D, G, G] the photos' features, moved as their pixels were
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,23 +89,19 @@ def compose(photos: Photos, layout: Layout) -> Views:
     corner_x = np.stack([windows[:, :, 0, 2], windows[:, :, 1, 0]], 2)
     corner_y = np.stack([windows[:, 0, :, 3], windows[:, 1, :, 1]], 1)
     corners = np.stack([corner_x, corner_y], -1)
-    place = (photos.pixels.shape[1], layout, windows, corners)
-    images = _resample(photos.pixels.float().sub_(GREY), *place)  # Outside the photos lies 0, which is now grey.
-    images = torch.add(torch.tensor(GREY / 255), images, alpha=1 / 255, out=images)
-    features = None if photos.features is None else _resample(photos.features.float(), *place)
-    return Views(images, _move_boxes(photos, layout, corners), features)
+    return Views(_resample(photos.pixels, layout, windows, corners), _move_boxes(photos, layout, corners))
 
 
-def _resample(pixels: Tensor, side: int, layout: Layout, windows: np.ndarray, corners: np.ndarray) -> Tensor:
-    """Sample every view from one tall image, in which the photos [P, G, G, D], of `side` pixels, lie in a column."""
-    count, cells = pixels.shape[:2]
-    centres = (np.arange(cells) + 0.5) * side / cells
+def _resample(pixels: Tensor, layout: Layout, windows: np.ndarray, corners: np.ndarray) -> Tensor:
+    """Sample every view from one tall image, in which the photos lie one under another."""
+    count, side = pixels.shape[:2]
+    centres = np.arange(side) + 0.5
     at = np.where(layout.mirror[..., None], side - centres, centres)  # [B, axis, S]
     reach = (at - layout.meeting[..., None]) / layout.zoom[:, None, None]
     source = corners[..., None] + reach[:, None, None]  # [B, row, column, axis, S]
     low, high = windows[..., :2, None], windows[..., 2:, None]
     inside = (source >= low) & (source < high)
-    source = np.minimum(np.maximum(source, low + centres[0]), high - centres[0])
+    source = np.minimum(np.maximum(source, low + 0.5), high - 0.5)
     source[..., 1, :] = (source[..., 1, :] + side * layout.photos[..., None]) / count
     source = np.where(inside, source * (2 / side) - 1, OUTSIDE).astype(np.float32)
     right, below = reach[:, 0] >= 0, reach[:, 1] >= 0  # [B, S]
@@ -115,14 +110,15 @@ def _resample(pixels: Tensor, side: int, layout: Layout, windows: np.ndarray, co
     # A pixel's x depends on its column and on which half its row is in, and its y the other way about.
     # So the whole grid is one product of a table of rows and a table of columns.
     by_row = np.concatenate([np.stack([~below, below], 1), ys], 1, dtype=np.float32).transpose(0, 2, 1)
-    by_column = np.zeros((len(xs), 4, cells, 2), np.float32)
+    by_column = np.zeros((len(xs), 4, side, 2), np.float32)
     by_column[:, :2, :, 0], by_column[:, 2:, :, 1] = xs, np.stack([~right, right], 1)
-    grid = (_on(pixels, by_row.copy()) @ _on(pixels, by_column).flatten(2)).unflatten(2, (cells, 2))
+    grid = (_on(pixels, by_row.copy()) @ _on(pixels, by_column).flatten(2)).unflatten(2, (side, 2))
     if layout.transposed.any():
         pairs, chosen = torch.view_as_complex(grid), _on(grid, np.flatnonzero(layout.transposed))
         pairs[chosen] = pairs[chosen].transpose(1, 2)
-    tall = pixels.flatten(0, 1)[None].permute(0, 3, 1, 2)
-    return F.grid_sample(tall.expand(len(grid), -1, -1, -1), grid, align_corners=False)
+    tall = pixels.float().sub_(GREY).view(1, count * side, side, 3).permute(0, 3, 1, 2)  # Outside it lies 0: grey.
+    views = F.grid_sample(tall.expand(len(grid), -1, -1, -1), grid, align_corners=False)
+    return torch.add(torch.tensor(GREY / 255), views, alpha=1 / 255, out=views)
 
 
 def _move_boxes(photos: Photos, layout: Layout, corners: np.ndarray) -> Targets:
@@ -142,14 +138,14 @@ def _move_boxes(photos: Photos, layout: Layout, corners: np.ndarray) -> Targets:
 def mirror_photos(photos: Photos, mirror: np.ndarray) -> Photos:
     """With each photo mirrored left to right where `mirror` [P] says."""
     side, both = photos.pixels.shape[1], np.column_stack([mirror, np.zeros_like(mirror)])
-    chosen = _on(photos.pixels, np.flatnonzero(mirror))
-
-    def flipped(maps: Tensor) -> Tensor:
-        return maps.index_copy(0, chosen, maps[chosen].flip(2))
-
-    features = None if photos.features is None else flipped(photos.features)
-    windows, targets = mirrored(photos.windows, both, side), photos.targets.mirrored(both, side)
-    return Photos(flipped(photos.pixels), windows, targets, features)
+    pixels, chosen = photos.pixels.clone(), _on(photos.pixels, np.flatnonzero(mirror))
+    pixels[chosen] = pixels[chosen].flip(2)
+    features = (
+        None
+        if photos.features is None
+        else np.where(mirror[:, None, None, None], photos.features[:, :, ::-1], photos.features)
+    )
+    return Photos(pixels, mirrored(photos.windows, both, side), photos.targets.mirrored(both, side), features)
 
 
 def shade(images: Tensor, probability: float, rng: np.random.Generator) -> Tensor:
@@ -208,7 +204,7 @@ def cut_out(views: Views, probability: float, rng: np.random.Generator) -> Views
     points = targets.boxes[:, :2, None] + sides(targets.boxes)[..., None] * (np.arange(8) + 0.5) / 8
     hit = spans[targets.image[:, None, None], np.arange(2)[:, None], :, points.astype(int)].astype(np.float32)
     covered = (hit[:, 1] @ hit[:, 0].transpose(0, 2, 1) > 0).mean((1, 2))
-    return Views(images, targets[covered < 0.7], views.features)
+    return Views(images, targets[covered < 0.7])
 
 
 def _on(like: Tensor, values: np.ndarray) -> Tensor:

@@ -20,6 +20,8 @@ from weedling.utils.data.spec import PARTS, Spec, read_spec
 from weedling.utils.data.splitting import hold_out
 from weedling.utils.errors import UserError
 
+ENOUGH_TO_SPLIT = 10  # Labelled photos. One held out of fewer would cost much and tell nothing.
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -152,7 +154,11 @@ def _separated(dataset: Dataset) -> Dataset:
     if both := [photo for photo in dataset.train if photo in scored]:
         warn(f"{len(both)} training photos are also there to score on, and are left out of training: {some(both, 3)}.")
     train = [photo for photo in dataset.train if photo not in scored]
-    if not dataset.val and (labelled := set(filter(dataset.annotations.has, train))):
+    labelled = set() if dataset.val else set(filter(dataset.annotations.has, train))
+    if labelled and (len(labelled) < ENOUGH_TO_SPLIT or not dataset.spec.val_share):
+        say(f"{dataset.file.name} has no `val`, and all of its {len(labelled)} labelled photos are kept for training.")
+        dataset = replace(dataset, own_split=True)
+    elif labelled:
         held, how = hold_out([*train, *dataset.unlabeled], labelled, dataset.root, dataset.spec)
         val = [photo for photo in train if photo in held and photo in labelled]
         say(f"{dataset.file.name} has no `val`, so {len(val)} labelled photos are held out, grouped by {how}.")

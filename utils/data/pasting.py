@@ -69,9 +69,6 @@ class Paster:
                     place = photos.pixels[index, box[1] : box[3], box[0] : box[2]]
                     colour, opacity = upload(pixels, place.device).float().split(3, 2)
                     place.copy_(torch.lerp(place.float(), colour, opacity / 255))
-                    if photos.features is not None:  # They are of the soil that was there.
-                        left, top, right, bottom = (box * photos.features.shape[1] / len(photos.pixels[0])).round().astype(int)
-                        photos.features[index, top:bottom, left:right] = 0
                     taken = np.vstack([taken, box])
                     parts.append(Targets.certain(np.array([index]), taken[-1:], np.array([plant.kind])))
         return replace(photos, targets=Targets.join(parts))

@@ -109,8 +109,8 @@ def read_spec(name: str, *folders: Path) -> Spec:
         synthetic=(fields.text("synthetic") or "").lower() == "true",
         from_roboflow="roboflow" in values,
     )
-    if not 0 < spec.val_share < 1:
-        raise UserError(f"{file}: `split: val` is a share between 0 and 1, such as 0.2.")
+    if not 0 <= spec.val_share < 1:
+        raise UserError(f"{file}: `split: val` is a share below 1, such as 0.2, or 0 to hold nothing out.")
     return spec
 
 

@@ -47,9 +47,9 @@ def hold_out(photos: Sequence[Path], labelled: set[Path], root: Path, spec: Spec
         ):
             break
     if len(sizes) < 2:
-        remedy = "Label more photos" if len(labelled) < 2 else "Change `split: group`"
         raise UserError(
-            f"{spec.file}: the labelled photos form one group, so none can be held out. {remedy}, or add `val:`."
+            f"{spec.file}: the labelled photos form one group, so none can be held out. "
+            "Change `split: group`, add `val:`, or go without a score with `split: {val: 0}`."
         )
     return held, how
 

@@ -27,7 +27,7 @@ class Photos:
     pixels: Tensor  # [P, S, S, 3] uint8, on the device
     windows: np.ndarray  # [P, 4] the box that each photo fills
     targets: Targets
-    features: Tensor | None = None  # [P, G, G, D] a foundation model's, on the device; 0 where there are none
+    features: np.ndarray | None = None  # [P, G, G, D] a foundation model's; 0 where there are none
 
 
 @dataclass(frozen=True)
@@ -45,11 +45,12 @@ class PhotoStore:
 
     def __init__(self, items: Sequence[Record] | Sequence[Path], loading: Loading) -> None:
         self.items, self.side, self.device, self._cache = items, loading.side, loading.device, loading.cache
-        self.features: Callable[[np.ndarray], Tensor] | None = None  # Of the photos with these indexes
+        self.features: Callable[[np.ndarray], np.ndarray] | None = None  # Of the photos with these indexes
         self.scout: Callable[[Letterbox], tuple[np.ndarray, np.ndarray]] | None = None  # Guesses boxes, with scores
         self.skipped: dict[Path, str] = {}
         self._pool = ThreadPoolExecutor(max(1, min(loading.workers, cores())))
         self._loads: dict[int, Future[Letterbox | None]] = {}
+        self._guesses: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._kept: set[int] = set()
 
     def __len__(self) -> int:
@@ -94,9 +95,13 @@ class PhotoStore:
         placed = np.concatenate(boxes) * np.tile(size, 2) + np.tile(corner, 2)
         targets = Targets.certain(image, placed, np.concatenate(classes))
         if self.scout:
-            guesses = [(place, *self.scout(photo)) for place, photo in enumerate(loaded) if photo]
-            parts = [Targets(np.full(len(s), p), b, np.zeros(len(s), np.int64), s, s) for p, b, s in guesses]
-            targets = Targets.join([targets, *parts])
+            for index, photo in zip(indexes.tolist(), loaded, strict=True):
+                if index not in self._guesses:
+                    self._guesses[index] = self.scout(photo) if photo else (np.zeros((0, 4)), np.zeros(0))
+            guesses = [self._guesses[index] for index in indexes.tolist()]
+            guessed, scores = (np.concatenate(part) for part in zip(*guesses, strict=True))
+            image = np.repeat(np.arange(len(guesses)), [len(each) for each, _ in guesses])
+            targets = Targets(image, guessed, np.zeros_like(image), scores, scores)
         features = self.features(indexes) if self.features else None
         return Photos(batch.to(self.device, non_blocking=True), windows, targets, features)
 

@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,11 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from weedling.models.backbones import normalised, timm_model
+from weedling.utils.boxes import sides, to_centred
 from weedling.utils.console import progress
 from weedling.utils.data.cache import PhotoCache
-from weedling.utils.data.store import Loading, PhotoStore
-from weedling.utils.devices import training_dtype, upload
+from weedling.utils.data.store import PhotoStore
+from weedling.utils.devices import training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.images import read_image
 from weedling.utils.inference.letterbox import letterbox
@@ -36,13 +37,15 @@ class Foundation:
         self.name, self.device, self.cache = name, device, cache
         self.cells = int(np.clip(side // CELL, 8, MOST_CELLS))
 
-    def reduced(self, photos: Sequence[Path], seconds: float = math.inf) -> Tensor:
+    def reduced(self, photos: Sequence[Path], seconds: float = math.inf) -> np.ndarray:
         """Features [P, G, G, WIDTH] of the first letterboxed photos, as many as there is time for, in half precision.
 
         They are principal components, fitted to the first few. Padding, and a photo that can't be read, are 0.
         """
-        deadline = time.monotonic() + seconds
-        maps = itertools.takewhile(lambda _: time.monotonic() < deadline, self._maps(photos))
+        deadline, rest = time.monotonic() + seconds, self._maps(photos)
+        maps = itertools.chain(
+            itertools.islice(rest, 1), itertools.takewhile(lambda _: time.monotonic() < deadline, rest)
+        )
         result, count, axes = torch.zeros(len(photos), self.cells, self.cells, WIDTH, dtype=torch.float16), 0, None
         for batch in batched(progress(maps, "features", total=len(photos), unit="photo"), FITTED_PHOTOS):
             shown = [(index, each.float()) for index, each in enumerate(batch, count) if each.any()]
@@ -50,7 +53,7 @@ class Foundation:
             for index, each in shown:
                 mean, basis = axes = axes or _principal_axes(torch.stack([each for _, each in shown]))
                 result[index, ..., : basis.shape[1]] = (each - mean) @ basis * each.any(2, keepdim=True)
-        return result[:count]
+        return result[:count].numpy()
 
     def _maps(self, photos: Sequence[Path]) -> Iterator[Tensor]:
         """Each photo's features [G, G, D], from the cache or else into it."""
@@ -102,20 +105,24 @@ class Foundation:
         return network.eval().to(self.device, training_dtype(self.device))
 
 
-def attach_features(stores: Sequence[PhotoStore], name: str, most: int, loading: Loading, seconds: float) -> np.ndarray:
-    """Give features to up to `most` photos of each store, evenly spread. Returns which of the first store got them."""
-    chosen = [spread(list(range(len(store))), most) for store in stores]
-    order = [(0, index) for index in chosen[0][:FITTED_PHOTOS // 2]]
-    rest = [(which, index) for which, indexes in enumerate(chosen) for index in indexes][len(order) :]
-    order += [rest[place] for place in np.random.default_rng(0).permutation(len(rest))]
-    foundation = Foundation(name, loading.side, loading.device, loading.cache)
-    maps = foundation.reduced([stores[which].file(index) for which, index in order], seconds)
+def attach_features(stores: Sequence[PhotoStore], foundation: Foundation, most: int, seconds: float) -> np.ndarray:
+    """Give features to up to `most` photos of each store, evenly spread, and return which of the first store got them.
+
+    Some of the first store's go first, and then all in a shuffled order, since the time may run out.
+    """
+    jobs = [(which, index) for which, store in enumerate(stores) for index in spread(list(range(len(store))), most)]
+    early = min(FITTED_PHOTOS // 2, len(stores[0]), most)
+    jobs[early:] = [jobs[early + place] for place in np.random.default_rng(0).permutation(len(jobs) - early)]
+    maps = foundation.reduced([stores[which].file(index) for which, index in jobs], seconds)
     places = [np.full(len(store), -1) for store in stores]
-    for place, (which, index) in enumerate(order[: len(maps)]):
+    for place, (which, index) in enumerate(jobs[: len(maps)]):
         places[which][index] = place
-    maps = torch.cat([maps, maps.new_zeros(1, *maps.shape[1:])]).to(loading.device)
+
+    def features(rows: np.ndarray, indexes: np.ndarray) -> np.ndarray:
+        return np.where(rows[indexes, None, None, None] >= 0, maps[rows[indexes]], 0)
+
     for store, rows in zip(stores, places, strict=True):
-        store.features = lambda indexes, rows=rows: maps[upload(rows[indexes], maps.device)]
+        store.features = partial(features, rows)
     return np.flatnonzero(places[0] >= 0)
 
 
@@ -129,12 +136,12 @@ def _principal_axes(maps: Tensor) -> tuple[Tensor, Tensor]:
     return mean, axes * (variances + 1e-3 * variances[0] + 1e-9) ** -0.125
 
 
-def pooled(maps: Tensor, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def pooled(maps: np.ndarray, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """A unit vector for each box [N, 4], given as shares of the side: the features [P, G, G, D] around its middle."""
     centres = (np.arange(maps.shape[1]) + 0.5) / maps.shape[1]
-    middle, spread = (boxes[:, :2] + boxes[:, 2:]) / 2, np.maximum((boxes[:, 2:] - boxes[:, :2]) / 5, centres[0] * 0.7)
-    across, down = torch.from_numpy(np.exp(-0.5 * ((centres - middle[..., None]) / spread[..., None]) ** 2)).float().unbind(1)
-    weights, vectors = (down[:, :, None] * across[:, None]).flatten(1), torch.zeros(len(boxes), maps.shape[3])
+    middle, reach = to_centred(boxes)[:, :2, None], np.maximum(sides(boxes) / 5, 0.7 * centres[0])[..., None]
+    across, down = np.exp(-0.5 * ((centres - middle) / reach) ** 2).astype(np.float32).transpose(1, 0, 2)
+    weights, vectors = torch.from_numpy(down[:, :, None] * across[:, None]), torch.zeros(len(boxes), maps.shape[3])
     for index in np.unique(image):
-        vectors[image == index] = weights[image == index] @ maps[index].flatten(0, 1).float()
+        vectors[image == index] = torch.tensordot(weights[image == index], torch.from_numpy(maps[index]).float(), 2)
     return F.normalize(vectors, dim=1).numpy()

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from weedling.utils.data.store import Photos, PhotoStore
 from weedling.utils.data.targets import Targets
@@ -46,8 +45,8 @@ class Labeller:
 
 
 def _vectors(photos: Photos, targets: Targets) -> np.ndarray:
-    assert isinstance(photos.features, Tensor)
-    return pooled(photos.features.cpu(), targets.image, targets.boxes / photos.pixels.shape[1])
+    assert photos.features is not None
+    return pooled(photos.features, targets.image, targets.boxes / photos.pixels.shape[1])
 
 
 def _balance(kinds: np.ndarray) -> np.ndarray:

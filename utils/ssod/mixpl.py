@@ -28,8 +28,6 @@ class PseudoMixup:
         if earlier is None or len(earlier.images) != count:
             return views
         views.images[:count].lerp_(earlier.images.to(views.images.device), 0.5)
-        if views.features is not None:
-            views.features[:count] = 0  # A blend has none.
         return replace(views, targets=Targets.join([views.targets, earlier.targets]))
 
     def state_dict(self) -> dict[str, Any]:

@@ -18,9 +18,8 @@ from weedling.utils.errors import UserError
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.replay import Download
 from weedling.utils.ssod.assigner import admitted, assign, is_reliable
-from weedling.utils.ssod.distillation import Distiller
 from weedling.utils.ssod.domain import DomainClassifier
-from weedling.utils.ssod.foundation import attach_features
+from weedling.utils.ssod.foundation import Foundation, attach_features
 from weedling.utils.ssod.labeller import Labeller
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
 from weedling.utils.ssod.scout import Scout, scouted
@@ -39,7 +38,6 @@ EPOCH_PHOTOS = (64, 2000)  # Thresholds are estimated on one pass over the unlab
 
 class SemiSupervised(Supervised):
     recipe_type = SemiSupervisedRecipe
-    default_recipe = "paper"
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -59,27 +57,35 @@ class SemiSupervised(Supervised):
         self.mixup = PseudoMixup(self.settings.mixpl.mixup_share)
         self.pseudo_boxes = 0
         self.last_labelled: Photos | None = None
-        widths, foundation = self.student.head.widths, self.settings.foundation
         if self.settings.domain.enabled:
-            self.extra["domain"] = DomainClassifier(widths).to(self.device)
-        if foundation.distillation:
-            self.extra["distiller"] = Distiller(widths).to(self.device)
+            self.extra["domain"] = DomainClassifier(self.student.head.widths).to(self.device)
+        self.advisers: dict[str, dict[str, float]] = {}  # How each did on the labelled photos, for summary.json
         self.scouting = 0.0  # The weight of the scout's boxes during burn-in
         if self.settings.scout.weight or self.settings.scout.voice:
-            scout = self.unlabelled.store.scout = Scout(self.labelled.store)
-            self.scouting = self.settings.scout.weight * scout.trust
-            self.teacher.scout_voice = self.settings.scout.voice * scout.trust
-            say(f"Patches of green give the labelled plants' boxes with about {100 * scout.quality:.0f} AP. Their weight is {scout.trust:.1f}.")
+            self._call_scout()
         self.labeller: Labeller | None = None
-        advised = foundation.advice and np.count_nonzero(density) > 1
-        if advised or foundation.distillation:
-            known = attach_features(self.stores, foundation.model, foundation.photos, setup.loading, setup.seconds)
-            if advised and len(known):
-                self.labeller = Labeller(self.labelled.store, known, len(density))
-                say(
-                    f"The labeller names {self.labeller.accuracy:.0%} of the plants in labelled photos that it has not "
-                    f"seen, by class. Its weight is {self.labeller.trust:.1f}."
-                )
+        if self.settings.labeller.enabled and np.count_nonzero(density) > 1:
+            self._call_labeller()
+
+    def _call_scout(self) -> None:
+        scout = Scout(self.labelled.store)
+        self.unlabelled.store.scout = scout if scout.trust else None
+        self.scouting = self.settings.scout.weight * scout.trust
+        self.teacher.scout_voice = self.settings.scout.voice * scout.trust
+        self.advisers["scout"] = {"quality": scout.quality, "trust": scout.trust}
+        say(
+            f"Scout: patches of green match the labelled plants with about {100 * scout.quality:.0f} AP, so its weight is {scout.trust:.1f}."
+        )
+
+    def _call_labeller(self) -> None:
+        settings, loading = self.settings.labeller, self.setup.loading
+        foundation = Foundation(settings.model, loading.side, loading.device, loading.cache)
+        known = attach_features(self.stores, foundation, settings.photos, self.setup.seconds)
+        labeller = self.labeller = Labeller(self.labelled.store, known, len(self.student.names))
+        self.advisers["labeller"] = {"accuracy": labeller.accuracy, "trust": labeller.trust}
+        say(
+            f"Labeller: it names {labeller.accuracy:.0%} of each class's plants in labelled photos that it has not seen, so its weight is {labeller.trust:.1f}."
+        )
 
     @classmethod
     def check(cls, division: Division, batch_size: int) -> None:
@@ -106,12 +112,15 @@ class SemiSupervised(Supervised):
         labelled = self.views(self.labelled, step, progress)
         views, groups, weights = [labelled], [Group.labelled(self.labelled.count, labelled.targets)], [1.0]
         if self.phase(step, progress) == BURN_IN:
-            if self.extra or self.scouting:  # With the same augmentation, which so gives a domain classifier no clue.
+            if (
+                self.settings.domain.enabled or self.scouting
+            ):  # With the same augmentation, which so gives a domain classifier no clue.
                 views.append(self.views(self.unlabelled, step, progress))
             if self.scouting:
                 groups.append(scouted(self.unlabelled.count, views[1].targets))
                 weights.append(self.scouting)
-            return self.assemble(views, groups, weights, step)
+            batch = self.assemble(views, groups, weights, step)
+            return batch._replace(adapting=batch.weights) if self.settings.domain.enabled else batch
         settings, rng = self.settings, self.unlabelled.rng(step)
         ramp = 1 if self.scouting else min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
         weight = 0 if self.watch.silent else settings.weight * ramp
@@ -135,15 +144,12 @@ class SemiSupervised(Supervised):
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         features, terms = self.forward(batch)
         loss, logged = batch.weights @ terms.sum(1), named("train/", terms[0])
-        with autocast(self.device, self.setup.dtype):
-            if len(terms) > 1:
-                logged |= named("unlabeled/", terms[1])
-            elif self.settings.domain.enabled:
+        if len(terms) > 1:
+            logged |= named("unlabeled/", terms[1])
+        if batch.adapting.numel():
+            with autocast(self.device, self.setup.dtype):
                 domain = self.extra["domain"](features, self.labelled.count)
-                loss, logged["domain/loss"] = loss + self.settings.domain.weight * domain, domain.detach()
-            if gain := self.settings.foundation.distillation:
-                distance = self.extra["distiller"](features, batch.features)
-                loss, logged["distillation/loss"] = loss + gain * batch.weights[0] * distance, distance.detach()
+            return loss + self.settings.domain.weight * domain, logged | {"domain/loss": domain.detach()}
         return loss, logged
 
     def _label(self, step: int, teaching: bool) -> Photos:
@@ -152,7 +158,7 @@ class SemiSupervised(Supervised):
             self._first_estimate()
         weak, seen = self._coming or self._look(step)
         self._coming = self._look(step + 1)
-        found = self._found(weak, seen)
+        found = self.found(weak, seen)
         for each in gather(found):  # Every rank counts every rank's boxes, so all have the same thresholds.
             self.thresholds.observe(each)
             each = admitted(each, self.thresholds, self.settings.assigner)
@@ -162,7 +168,7 @@ class SemiSupervised(Supervised):
         self.last_labelled = replace(weak, targets=found)
         return self.last_labelled
 
-    def _found(self, photos: Photos, seen: Download) -> Targets:
+    def found(self, photos: Photos, seen: Download) -> Targets:
         """The teacher's boxes as the labeller would name them, best first within each photo."""
         found, chances = self.teacher.label(photos, seen)
         found = self.labeller.advise(photos, found, chances) if self.labeller else found
@@ -173,7 +179,7 @@ class SemiSupervised(Supervised):
         each = WORLD * self.unlabelled.count
         batches = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / each)
         for batch in range(batches):
-            self.thresholds.observe(Targets.join(gather(self._found(*self._look(batch)))))
+            self.thresholds.observe(Targets.join(gather(self.found(*self._look(batch)))))
         self.thresholds.estimate(batches * each)
 
     def _look(self, step: int) -> tuple[Photos, Download]:
@@ -208,7 +214,7 @@ class SemiSupervised(Supervised):
             self.watch.note(
                 "silent", "The teacher was silent throughout, so no pseudo-box was taught. Train for longer."
             )
-        return {"pseudo_boxes": self.pseudo_boxes, "warnings": list(self.watch.warnings.values())}
+        return {"pseudo_boxes": self.pseudo_boxes, "warnings": list(self.watch.warnings.values())} | self.advisers
 
     def state_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in ("thresholds", "watch", "mixup")}

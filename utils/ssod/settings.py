@@ -1,5 +1,6 @@
 """The `ssod` section of a recipe. data/hyps/paper.yaml explains each value."""
 
+import math
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -24,11 +25,10 @@ class ScoutSettings:
 
 
 @dataclass(frozen=True)
-class FoundationSettings:
+class LabellerSettings:
+    enabled: bool = False
     model: str = DEFAULT_MODEL
-    photos: int = 4000
-    advice: bool = False
-    distillation: float = 0
+    photos: Annotated[int, 1, math.inf] = 4000
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Settings:
     domain: DomainSettings
     mixpl: MixSettings
     scout: ScoutSettings = ScoutSettings()
-    foundation: FoundationSettings = FoundationSettings()
+    labeller: LabellerSettings = LabellerSettings()
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from weedling.models.head import BOX_FIELDS
 from weedling.models.yolo import Model
-from weedling.utils.boxes import iou, sides, to_centred, to_corners
+from weedling.utils.boxes import iou, paired_iou, sides, to_centred, to_corners
 from weedling.utils.data.store import Photos
 from weedling.utils.data.targets import Targets
 from weedling.utils.devices import autocast
@@ -51,21 +51,34 @@ class Teacher:
         rows, voices = views[view, slot], np.ones(len(views))
         if self.scout_voice:
             unnamed = np.full((len(guesses), rows.shape[1] - BOX_FIELDS), 1 / (rows.shape[1] - BOX_FIELDS))
-            rows = np.vstack([rows, np.column_stack([to_centred(guesses.boxes), guesses.scores, unnamed])])
+            guessed = np.column_stack([to_centred(guesses.boxes), guesses.scores, unnamed])
+            rows = np.vstack([rows, guessed], dtype=np.float32)
             view, voices = np.append(view, np.full(len(guesses), len(views))), np.append(voices, self.scout_voice)
         leaders = survivors(rows, self.suppression)
         rows[:, :4] = to_corners(rows[:, :4])
         if len(voices) == 1 or not len(leaders):
             return rows[leaders]
-        votes = (iou(rows[leaders, :4], rows[:, :4]) > SAME_PLANT) * rows[:, 4]
-        # Each view has one say on where a plant is, however many of its slots speak.
-        members = [votes * (view == each) for each in range(len(voices))]
-        says = [voice * each.max(1, keepdims=True) * _shares(each**2) for voice, each in zip(voices, members, strict=True)]
-        plants = _shares(np.sum(says, 0)) @ rows
-        plants[:, BOX_FIELDS:] = _shares(votes**2 * (view < len(views)) + 1e-6 * votes) @ rows[:, BOX_FIELDS:]
+        near = iou(rows[leaders, :4], rows[:, :4]) > SAME_PLANT
+        near[np.arange(len(leaders)), leaders] = True
+        plant, row = np.nonzero(near)
+        rows, view, firsts = rows[row], view[row], np.searchsorted(plant, np.arange(len(leaders)))
+
+        def by_view(ufunc: np.ufunc, values: np.ndarray) -> np.ndarray:
+            table = np.zeros((len(leaders), len(voices)))
+            ufunc.at(table, (plant, view), values)
+            return table
+
+        def mean(weights: np.ndarray) -> np.ndarray:
+            return np.add.reduceat(weights[:, None] * rows, firsts) / np.add.reduceat(weights, firsts)[:, None]
+
+        # Each view has one say on where a plant is, however many of its slots speak. The scout knows no classes.
+        votes = rows[:, 4].astype(float) ** 2
+        says = voices * by_view(np.maximum, rows[:, 4]) / (by_view(np.add, votes) + 1e-12)
+        plants = mean(votes * says[plant, view])
+        plants[:, BOX_FIELDS:] = mean(votes * np.where(view < len(views), 1, 1e-6))[:, BOX_FIELDS:]
         # It is as sure as the views are on average, and a view that puts it elsewhere counts for less.
-        agreement = iou(plants[:, :4], rows[:, :4])
-        plants[:, 4] = np.average([(each * agreement).max(1) for each in members], 0, voices)
+        agreement = paired_iou(plants[plant, :4], rows[:, :4])
+        plants[:, 4] = by_view(np.maximum, rows[:, 4] * agreement) @ voices / voices.sum()
         return plants
 
     @torch.no_grad()
@@ -84,7 +97,3 @@ class Teacher:
         most = min(CANDIDATES // len(views), *(rows.shape[1] for rows in views))
         best = [rows[..., 4].topk(most, 1, sorted=False).indices[..., None] for rows in views]
         return torch.stack([rows.take_along_dim(slots, 1) for rows, slots in zip(views, best, strict=True)], 1)
-
-
-def _shares(weights: np.ndarray) -> np.ndarray:
-    return weights / np.maximum(weights.sum(1, keepdims=True), 1e-12)

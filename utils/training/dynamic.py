@@ -66,11 +66,16 @@ class DynamicLoss(DetectionLoss):
         chances = picked[..., BOX_FIELDS:]
         misnamed = F.binary_cross_entropy_with_logits(chances, one_hot.expand_as(chances), reduction="none").sum(2)
         # Where boxes share a slot one has taken it, so the others' quality there is 0.
-        objectness, bids = logits[..., 4], torch.where(reliable > 0, quality, soft * quality / (quality.amax(1, True) + 1e-7))
+        objectness, bids = (
+            logits[..., 4],
+            torch.where(reliable > 0, quality, soft * quality / (quality.amax(1, True) + 1e-7)),
+        )
         won = logits.new_zeros(objectness.numel()).scatter_reduce_(0, slots.flatten(), bids.flatten(), "amax")
         by_image = (_quality_focal(objectness, won.view_as(objectness)) * lesson.counted).sum(1)
         members = (lesson.image_shares > 0).float()
-        box, cls = ((errors * quality * chosen).sum(1) @ owner for errors, chosen in ((misplaced, placed), (misnamed, reliable)))
+        box, cls = (
+            (errors * quality * chosen).sum(1) @ owner for errors, chosen in ((misplaced, placed), (misnamed, reliable))
+        )
         total = torch.maximum(quality.sum(1) @ owner, members.sum(0))
         return torch.stack([box, by_image @ members, cls], 1) / total[:, None] * self.gains
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,10 @@ CLASS_AP = "AP/"  # Then a class's name
 
 
 class History:
-    def __init__(self) -> None:
+    """With `doubtful` scores, from a few held-out photos, a later row is taken to be better unless it has collapsed."""
+
+    def __init__(self, doubtful: bool = False) -> None:
+        self.doubtful = doubtful
         self.rows: list[dict[str, Any]] = []
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
@@ -37,8 +41,10 @@ class History:
 
     @property
     def best(self) -> dict[str, Any]:
-        """The row with the highest AP; of equals, the latest."""
-        return max(reversed(self.rows), key=lambda row: row[SCORES["AP"]])
+        """The row with the highest AP; of equals, or without scores, the latest."""
+        heights = [row.get(SCORES["AP"], 0) for row in self.rows]
+        good = [not collapsed(each, max(heights)) if self.doubtful else each == max(heights) for each in heights]
+        return list(itertools.compress(self.rows, good))[-1]
 
     def write(self, file: Path) -> None:
         keys = list(dict.fromkeys([*COLUMNS, "step", "phase", *(key for row in self.rows for key in row)]))
@@ -62,8 +68,13 @@ class History:
         self._counts.update(state["counts"])
 
 
+def collapsed(later: float, earlier: float) -> bool:
+    """Whether an AP has fallen by more than chance would explain."""
+    return later < 0.8 * earlier - 0.01
+
+
 def scores(row: dict[str, Any]) -> dict[str, Any]:
     """A row as summary.json gives it."""
     by_class = {key.removeprefix(CLASS_AP): value for key, value in row.items() if key.startswith(CLASS_AP)}
-    overall = {name: row[column] for name, column in SCORES.items()}
+    overall = {name: row.get(column) for name, column in SCORES.items()}
     return overall | {"per_class": by_class, "step": row["step"], "phase": row["phase"]}

@@ -40,6 +40,7 @@ class Pacing:
     epoch_steps: float
     save_period: int
     patience: int
+    doubtful: bool  # Whether the validation photos are too few to choose by
 
 
 class Loop:
@@ -58,7 +59,7 @@ class Loop:
         self.student = setup.student
         self.stepper = Stepper(setup, objective.extra, average)
         self.validator = Validator(setup.division.val, objective.criterion, setup.loading)
-        self.history = History()
+        self.history = History(pacing.doubtful)
         self.refused = self._refused_in_a_row = 0
         self.evaluation: Evaluation | None = None  # Of best.pt, if this process validated it
         self._saved_at = time.monotonic()
@@ -107,14 +108,14 @@ class Loop:
         """Queue one step. Its outcome is read after the next is queued, so that a GPU always has work."""
         step = self.clock.step
         with self._aside:
-            images, weights, features, lesson = self.objective.batch(step, self.clock.progress)
-            rates = upload(np.array([rate, self.average.rate(step)]), images.device)
-            outcome = self._learn(rates, images, weights, features, *lesson)
+            *tensors, lesson = self.objective.batch(step, self.clock.progress)
+            rates = upload(np.array([rate, self.average.rate(step)]), self.objective.device)
+            outcome = self._learn(rates, *tensors, *lesson)
         self._settle()
         self._unsettled = step, self._term_names, outcome
 
-    def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, features: Tensor, *lesson: Tensor) -> Tensor:
-        loss, terms = self._loss(Batch(images, weights, features, Lesson(*lesson)))
+    def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, adapting: Tensor, *lesson: Tensor) -> Tensor:
+        loss, terms = self._loss(Batch(images, weights, adapting, Lesson(*lesson)))
         self._term_names = list(terms)
         return torch.stack([self.stepper.step(loss, rates).float(), *terms.values()])
 
@@ -139,24 +140,26 @@ class Loop:
     def _validate(self, phase: str, rate: float) -> None:
         self._settle()
         started, step = time.monotonic(), self.clock.step
-        evaluation, losses = self.validator(self.average.model)
-        figures, (columns, note) = evaluation.figures, self.objective.report()
+        evaluation, scored = self._score() if self.validator.can_score else (None, {})
+        columns, note = self.objective.report()
         position = {"epoch": int((step - 1) / self.pacing.epoch_steps), "step": step, "phase": phase}
-        rates = dict.fromkeys(("x/lr0", "x/lr1", "x/lr2"), rate)
-        by_class = {CLASS_AP + name: row["AP"] for name, row in figures["per_class"].items()}
-        overall = {SCORES[key]: figures[key] for key in SCORES}
-        self.history.add_row(position | overall | losses | rates | columns | by_class)
+        self.history.add_row(position | dict.fromkeys(("x/lr0", "x/lr1", "x/lr2"), rate) | columns | scored)
         best = self.history.best
         if best["step"] == step:
             self.evaluation = evaluation
             save_checkpoint(self.folder / "weights" / "best.pt", self.average.model)
         self.history.write(self.folder / "results.csv")
-        scores = f"AP {100 * figures['AP']:4.1f}  AP50 {100 * figures['AP50']:4.1f}"
-        say(f"step {step:>6}  {phase:<15}  {scores}  {note}".rstrip())
+        scores = "".join(f"{key} {100 * scored[SCORES[key]]:4.1f}  " for key in ("AP", "AP50") if scored)
+        say(f"step {step:>6}  {phase:<15}  {scores}{note}".rstrip())
         self.clock.note_validation(time.monotonic() - started)
         if 0 < self.pacing.patience <= sum(row["step"] > best["step"] for row in self.history.rows):
             say(f"Stopping early: no gain in {self.pacing.patience} validations.")
             self.clock.progress = 1
+
+    def _score(self) -> tuple[Evaluation, dict[str, float]]:
+        evaluation, losses = self.validator(self.average.model)
+        by_class = {CLASS_AP + name: row["AP"] for name, row in evaluation.figures["per_class"].items()}
+        return evaluation, {SCORES[key]: evaluation.figures[key] for key in SCORES} | losses | by_class
 
     def _keep_epoch(self) -> None:
         done, earlier = (int(step / self.pacing.epoch_steps) for step in (self.clock.step, self.clock.step - 1))

@@ -46,7 +46,7 @@ class Setup:
 class Batch(NamedTuple):
     images: Tensor  # [B, 3, S, S]
     weights: Tensor  # [groups] of each group's loss
-    features: Tensor  # [B, D, G, G] to distil, or empty
+    adapting: Tensor  # Empty unless domain adaptation is on. Its shape is what a replayed step can depend on.
     lesson: Lesson
 
 
@@ -54,7 +54,6 @@ class Supervised:
     """Labels alone."""
 
     recipe_type: type[Recipe] = Recipe
-    default_recipe = "supervised"
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -137,8 +136,7 @@ class Supervised:
         for place, each in zip(images.split(counts), views, strict=True):
             place.copy_(each.images.to(dtype))
         scaled = upload(WORLD * self.labelled.count * np.array(weights, float), self.device)
-        features = [each.features for each in views if each.features is not None]
-        return Batch(images, scaled, torch.cat(features) if features else scaled[:0], self.criterion.lesson(groups))
+        return Batch(images, scaled, scaled[:0], self.criterion.lesson(groups))
 
     def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """The neck's outputs, and the loss terms [groups, 3]."""

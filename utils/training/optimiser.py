@@ -43,7 +43,9 @@ class Stepper:
         else:
             own = {"betas": (settings.momentum, 0.999), "capturable": device.type == "cuda"}
         kind = getattr(torch.optim, settings.name.replace("Muon", "AdamW"))
-        self.optimiser = kind(groups([p for p in self.parameters if p not in inner]), lr=settings.lr0, fused=True, **own)
+        self.optimiser = kind(
+            groups([p for p in self.parameters if p not in inner]), lr=settings.lr0, fused=True, **own
+        )
         self.optimisers = {"state": self.optimiser}
         if kernels := groups([p for p in self.parameters if p in inner]):
             self.optimisers["muon"] = Muon(kernels, settings.momentum, dtype)

@@ -18,10 +18,16 @@ class TrainOptions:
     )
     fold: int = option(0, "which seeded draw of labelled photos", type=INDEX)
     weights: str | None = option(
-        None, "starting weights: a file, a YOLOv5 release's name, or '' for none (default: yolov5n.pt)", "--weight"
+        None,
+        "starting weights: a file, a YOLOv5 release's name, or '' for none (default: the backbone's, from timm)",
+        "--weight",
     )
-    cfg: str = option("", "model YAML; without --weights, training starts from random weights")
-    recipe: str | None = option(None, "recipe YAML, by path or by its name in data/hyps/", "--hyp")
+    cfg: str = option("", "model YAML, or timm/NAME for that backbone (default: that of --weights, or weedling-n)")
+    recipe: str | None = option(
+        None,
+        "recipe YAML, by path or by its name in data/hyps/ (default: default, or finetune with --weights)",
+        "--hyp",
+    )
     scales: tuple[int, ...] | None = option(
         None, "backbone scales: 1 2 is multi-scale, 1 is plain (default: the recipe's)", type=COUNT, nargs="+"
     )
@@ -39,7 +45,7 @@ class TrainOptions:
         "--batch",
         type=number(int, -1),
     )
-    optimizer: str | None = option(None, "replaces the recipe's", choices=("SGD", "Adam", "AdamW"))
+    optimizer: str | None = option(None, "replaces the recipe's", choices=("SGD", "Adam", "AdamW", "Muon"))
     cos_lr: bool = option(False, "lower the rate along a cosine")
     freeze: tuple[int, ...] = option((0,), "freeze this many first layers, or the listed ones", type=INDEX, nargs="+")
     patience: int = option(0, "stop after this many validations without a gain; 0 never stops", type=INDEX)

@@ -55,22 +55,23 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     if options.batch_size == 0:
         raise UserError("--batch-size is a number of images, or -1 to fit the GPU's memory.")
     from_timm = "'Timm'" in str(read_config(options.cfg or DEFAULT_CONFIG).get("backbone"))
-    defaults: dict[str, Any] = {"weights": HUB * from_timm, "imgsz": 640, "recipe": method.default_recipe}
+    usual = "default" if options.weights in (None, "", HUB) else "finetune"
+    defaults: dict[str, Any] = {"weights": HUB * from_timm, "imgsz": 640, "recipe": usual}
     if not options.data:
         defaults |= DEMO
     options = replace(options, **{key: value for key, value in defaults.items() if getattr(options, key) is None})
-    recipe = _recipe(options, method)
+    recipe = _recipe(options, method, usual)
     dataset = open_dataset(options.data or str(demo_field()), options.download)
     division = _relabelled(divide(dataset, options.labeled, options.fold), options)
     if not class_counts(division.labeled, len(dataset.names)).any():
         raise UserError(f"The {len(division.labeled)} labelled photos hold no box. Label more, or try another --fold.")
-    if not class_counts(division.val, len(dataset.names)).any():
+    if not (dataset.own_split or class_counts(division.val, len(dataset.names)).any()):
         raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
     weights = options.weights or ""
     if weights not in ("", HUB):
         weights = str(find_weights(weights).absolute())
     cfg = str(Path(options.cfg).absolute()) if Path(options.cfg).is_file() else options.cfg
-    cfg = cfg or "yolov5n" * (not weights)
+    cfg = cfg or "yolov5n" * (options.recipe == "demo" and not weights)
     options = replace(options, data=str(dataset.file), weights=weights, cfg=cfg, scales=recipe.scales)
     return Plan(options, recipe, dataset, division)
 
@@ -124,18 +125,19 @@ def labels_alone(recipe: Recipe) -> Recipe:
     return Recipe(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(Recipe)})
 
 
-def _recipe(options: TrainOptions, method: type[Supervised]) -> Recipe:
-    values, file = read_recipe(options.recipe or method.default_recipe, method.default_recipe)
+def _recipe(options: TrainOptions, method: type[Supervised], usual: str) -> Recipe:
+    values, file = read_recipe(options.recipe or usual, usual)
     if method.recipe_type is Recipe:
         values.pop("ssod", None)
     elif "ssod" not in values:
-        raise UserError(f"{file} has no `ssod` section. Use train.py for labels alone, or --recipe paper.")
+        raise UserError(f"{file} has no `ssod` section. Use train.py for labels alone, or leave --recipe out.")
     recipe = build(method.recipe_type, values, file)
     optimiser = recipe.optimiser
-    if options.optimizer and (options.optimizer == "SGD") != (optimiser.name == "SGD"):
-        optimiser = replace(
-            optimiser, lr0=0.01 if options.optimizer == "SGD" else 0.0005
-        )  # Their rates don't carry over.
+    if options.optimizer and (options.optimizer == "SGD") != (optimiser.name == "SGD"):  # Rates don't carry over.
+        lr0, decay = (0.01, 0.0005) if options.optimizer == "SGD" else (0.0005, 0.05)
+        optimiser = replace(optimiser, lr0=lr0, weight_decay=decay)
+    if options.optimizer == "Adam":  # Its decay is added to the gradient, as SGD's is.
+        optimiser = replace(optimiser, weight_decay=min(optimiser.weight_decay, 0.0005))
     optimiser = replace(optimiser, name=options.optimizer or optimiser.name, cosine=options.cos_lr or optimiser.cosine)  # type: ignore[arg-type]
     return replace(recipe, optimiser=optimiser, scales=options.scales or recipe.scales)
 

@@ -102,13 +102,23 @@ def assemble(run: Run, clock: Clock, model: Model) -> Loop:
     loading = Loading(model.imgsz * model.scale, run.device, options.workers, photo_cache(options.cache == "disk"))
     pictures = run.folder if ranks.IS_FIRST and not options.noplots else None
     setup = Setup(
-        student, pretrained, average.model, plan.division, plan.recipe, options.batch_size, options.seed, dtype, loading, pictures,
-        PREPARING_TIME * (clock.seconds or math.inf)
+        student,
+        pretrained,
+        average.model,
+        plan.division,
+        plan.recipe,
+        options.batch_size,
+        options.seed,
+        dtype,
+        loading,
+        pictures,
+        PREPARING_TIME * (clock.seconds or math.inf),
     )
     steps = clock.steps or 1000
     validations = min(options.epochs or 50, max(1, steps // 100), max(10, steps // 500))  # More would tell little.
     epoch_steps = run.method.epoch_steps(plan.division, options.batch_size)
-    pacing = Pacing(1 if options.noval else validations, epoch_steps, options.save_period, options.patience)
+    doubtful = plan.dataset.own_split and len(plan.division.val) < summary.FEW_PHOTOS
+    pacing = Pacing(1 if options.noval else validations, epoch_steps, options.save_period, options.patience, doubtful)
     return Loop(run.method(setup), average, clock, pacing, run.folder, run.resume)
 
 
@@ -148,10 +158,12 @@ def _fit(run: Run, clock: Clock, model: Model | None = None) -> dict[str, Any]:
 def _finish(run: Run, loop: Loop) -> dict[str, Any]:
     """last.pt loses its training state only once summary.json marks the run as finished."""
     weights = run.folder / "weights"
+    evaluation = loop.evaluation
+    if loop.validator.can_score and not evaluation:
+        evaluation = loop.validator(load_model(weights / "best.pt").to(run.device))[0]
     if not run.plan.options.noplots:
-        evaluation = loop.evaluation or loop.validator(load_model(weights / "best.pt").to(run.device))[0]
         summary.draw(run.folder, evaluation, loop.history, run.plan)
-    result = summary.gather(loop, run.plan)
+    result = summary.gather(loop, run.plan, evaluation)
     _write_summary(run.folder, result)
     save_checkpoint(weights / "last.pt", loop.average.model)
     return result

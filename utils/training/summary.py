@@ -8,9 +8,11 @@ from weedling.utils.data.audit import audit, missing_classes
 from weedling.utils.data.records import class_counts
 from weedling.utils.files import write_skipped
 from weedling.utils.metrics import Evaluation
-from weedling.utils.training.history import History, scores
+from weedling.utils.training.history import History, collapsed, scores
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.plan import Plan
+
+FEW_PHOTOS = 50  # To validate on
 
 
 def introduce(plan: Plan) -> list[str]:
@@ -33,15 +35,16 @@ def introduce(plan: Plan) -> list[str]:
     return findings
 
 
-def draw(folder: Path, evaluation: Evaluation, history: History, plan: Plan) -> None:
+def draw(folder: Path, evaluation: Evaluation | None, history: History, plan: Plan) -> None:
     from weedling.utils.plots import plot_evaluation, plot_results
 
     title = "synthetic data" * plan.dataset.synthetic
     plot_results(folder / "results.png", history.rows, title)
-    plot_evaluation(folder, evaluation, title)
+    if evaluation:
+        plot_evaluation(folder, evaluation, title)
 
 
-def gather(loop: Loop, plan: Plan) -> dict[str, Any]:
+def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, Any]:
     """The content of summary.json. Also writes skipped.txt, if any photo could not be read."""
     rows, model = loop.history.rows, loop.average.model
     best, last = scores(loop.history.best), scores(rows[-1])
@@ -53,6 +56,7 @@ def gather(loop: Loop, plan: Plan) -> dict[str, Any]:
     result = {
         "AP": best["AP"],
         "AP50": best["AP50"],
+        "AP_interval": evaluation.interval() if evaluation and len(evaluation.records) < FEW_PHOTOS else None,
         "best": best,
         "last": last,
         "burn_in": burn_in[-1] if burn_in else None,
@@ -69,7 +73,7 @@ def gather(loop: Loop, plan: Plan) -> dict[str, Any]:
         "parameters": model.parameter_count(),
         "gflops": round(model.gflops(model.imgsz), 3),
     } | loop.objective.finish()
-    if burn_in and last["AP"] < 0.8 * burn_in[-1]["AP"] - 0.01:
+    if evaluation and burn_in and collapsed(last["AP"], burn_in[-1]["AP"]):
         result["warnings"].append(
             f"Accuracy collapsed after burn-in, from {100 * burn_in[-1]['AP']:.1f} AP to {100 * last['AP']:.1f}. "
             "Use best.pt, look at pseudo_labels_last.jpg, and try a lower `ssod.weight`."
@@ -86,10 +90,15 @@ def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
         warn(message)
     if result["skipped_photos"]:
         warn(f"{result['skipped_photos']} photos could not be read. They are listed in {folder / 'skipped.txt'}")
+    best, weights = result["best"], folder / "weights" / "best.pt"
+    photos = (plan.division.val or plan.division.labeled)[0].image.parent
+    if best["AP"] is None:
+        say("No labelled plant was held out, so there is no estimate of accuracy. best.pt is the last averaged model.")
+        say(f"Next: {command('detect', '--weights', weights, '--source', photos)}")
+        return
     if not plan.options.noplots:
         say(f"Picture of detections: {folder / 'val_batch0_pred.jpg'}")
     say(f"Scores on {result['val']} {'synthetic ' * result['synthetic']}validation photos, in percent:")
-    best, weights = result["best"], folder / "weights" / "best.pt"
     gains = []
     for label, row in (("burn-in", result["burn_in"]), ("labels alone", result.get("baseline"))):
         if row:
@@ -97,7 +106,11 @@ def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
             gains.append(f"{100 * (best['AP'] - row['AP']):+.1f} AP over {label}")
     line("last.pt", result["last"])
     line("best.pt", best, ", ".join([f"from step {best['step']}", *gains]))
+    if interval := result.get("AP_interval"):
+        say(
+            f"  So few photos give a rough score: drawing them again gives {100 * interval[0]:.0f} to {100 * interval[1]:.0f} AP, nine times in ten."
+        )
     if result.get("baseline", best)["AP"] > best["AP"]:
         weights = folder / "baseline" / "weights" / "best.pt"
         warn(f"The unlabelled photos did not help: the labels alone scored higher. Their model is {weights}")
-    say(f"Next: {command('detect', '--weights', weights, '--source', plan.division.val[0].image.parent)}")
+    say(f"Next: {command('detect', '--weights', weights, '--source', photos)}")

@@ -18,7 +18,8 @@ class Validator:
         self.records, self.criterion = records, criterion
         self.store = PhotoStore(records, loading)
         size = 16 if criterion.device.type == "cuda" else 4
-        self.batches = np.array_split(np.arange(len(records)), -(-len(records) // size))
+        self.batches = np.array_split(np.arange(len(records)), max(1, -(-len(records) // size)))
+        self.can_score = any((record.classes >= 0).any() for record in records)
 
     @torch.no_grad()
     def __call__(self, model: Model) -> tuple[Evaluation, dict[str, float]]:

@@ -1,0 +1,124 @@
+"""Accuracy over datasets, amounts of labels, folds and recipes, beside that of the labels alone.
+
+    python -m benchmarks.accuracy --data growingsoy --labeled 5% 10% --recipes default paper --flags "--imgsz 320"
+
+It can be stopped at any time: the same command carries on, and a wider one reuses the runs that it shares.
+"""
+
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks.tables import ALONE, plot, tables
+from weedling.utils.cli import COUNT, INDEX, option, run_script
+from weedling.utils.console import say
+from weedling.utils.data.dataset import open_dataset
+from weedling.utils.errors import UserError
+from weedling.utils.files import PACKAGE, read_text, refuse_inside, write_whole
+from weedling.utils.parallel import ahead, cores
+from weedling.utils.runs import is_run
+from weedling.utils.training.recipe import read_recipe
+
+ALL = "all"
+
+
+@dataclass(frozen=True)
+class Options:
+    data: tuple[str, ...] = option((), "dataset YAMLs", nargs="+", required=True)
+    labeled: tuple[str, ...] = option(
+        (ALL,), "shares, counts, or list files with {fold} in their names; `all` is the YAML's own", nargs="+"
+    )
+    folds: tuple[int, ...] = option((0, 1, 2), "each is also its run's seed", type=INDEX, nargs="+")
+    recipes: tuple[str, ...] = option(("default",), "the labels alone are trained with the first", nargs="+")
+    flags: str = option("", 'for every run, as in --flags="--imgsz 320 --weights yolov5n.pt"')
+    alone_flags: str = option("", "then for the runs on labels alone")
+    no_alone: bool = option(False, "leave out the runs on labels alone")
+    jobs: int = option(1, "runs at a time, which share the cores", type=COUNT)
+    project: str = option("runs/accuracy", "folder of the runs, results.json, table.md and accuracy.png")
+
+
+@dataclass(frozen=True)
+class Trial:
+    data: str
+    labeled: str
+    fold: int
+    method: str  # ALONE, or the recipe's name
+    script: str
+    arguments: tuple[str, ...]
+    folder: Path
+
+
+def measure(options: Options) -> list[dict[str, Any]]:
+    project = Path(options.project)
+    for data in options.data:
+        refuse_inside(project, open_dataset(data, "--download" in options.flags).folders, "--project")
+    threads = {"OMP_NUM_THREADS": str(max(1, cores() // options.jobs))}
+    results = list(ahead(lambda trial: _result(trial, threads), _trials(options), options.jobs))
+    write_whole(project / "results.json", json.dumps(results, indent=1))
+    write_whole(project / "table.md", tables(results))
+    plot(project / "accuracy.png", results)
+    say(f"\n{tables(results)}\nSaved in {project}")
+    return results
+
+
+def _trials(options: Options) -> list[Trial]:
+    methods = [(Path(recipe).stem, "train_ssod", recipe, "") for recipe in options.recipes]
+    if len({name for name, *_ in methods}) < len(methods):
+        raise UserError("Two of --recipes have the same name. Rename one.")
+    methods = [(ALONE, "train", options.recipes[0], options.alone_flags)] * (not options.no_alone) + methods
+    trials = []
+    for data, labeled, fold in (
+        (d, share, f) for d in options.data for share in options.labeled for f in options.folds
+    ):
+        draw = ["--labeled", labeled.replace("{fold}", str(fold)), "--fold", str(fold)] * (labeled != ALL)
+        for name, script, recipe, own in methods:
+            flags = ("--data", data, *draw, "--seed", str(fold), *shlex.split(f"{options.flags} {own}"))
+            # A run is reused only for the same settings, whatever its recipe is called.
+            key = json.dumps([script, flags, read_recipe(recipe, "default")[0]], sort_keys=True, default=str)
+            label = re.sub(r"\W+", "-", f"{Path(data).stem} {name} fold{fold}")
+            folder = Path(options.project) / f"{label}-{hashlib.blake2b(key.encode(), digest_size=4).hexdigest()}"
+            amount = Path(labeled).name.replace("{fold}", "*")
+            trials.append(Trial(Path(data).stem, amount, fold, name, script, (*flags, "--recipe", recipe), folder))
+    return trials
+
+
+def _result(trial: Trial, variables: dict[str, str]) -> dict[str, Any]:
+    def call(*arguments: object) -> None:
+        environment = os.environ | variables | {"PYTHONPATH": str(PACKAGE)}
+        done = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True)
+        if done.returncode:
+            raise UserError(f"{trial.folder.name} failed: {done.stderr[-600:]}")
+
+    folder, diagnosis = trial.folder, trial.folder / "pseudo_labels.json"
+    if not (folder / "summary.json").exists():
+        start = (
+            *trial.arguments,
+            "--noval",
+            "--noplots",
+            "--project",
+            folder.parent,
+            "--name",
+            folder.name,
+            "--exist-ok",
+        )
+        call(PACKAGE / f"{trial.script}.py", *(("--resume", folder) if is_run(folder) else start))
+    if trial.method != ALONE and not diagnosis.exists():
+        call("-m", "benchmarks.pseudo_labels", "--run", folder)
+    summary = json.loads(read_text(folder / "summary.json"))
+    if summary["last"]["AP"] is None:
+        raise UserError(f"{trial.data} has no validation photos, so there is nothing to compare.")
+    say(f"{folder.name}: {100 * summary['last']['AP']:.1f} AP in {summary['seconds'] / 60:.1f} minutes")
+    place = {key: getattr(trial, key) for key in ("data", "labeled", "fold", "method")}
+    pseudo = json.loads(read_text(diagnosis)) if diagnosis.exists() else {}
+    return place | summary["last"] | {"photos": summary["labeled"], "seconds": summary["seconds"], "pseudo": pseudo}
+
+
+if __name__ == "__main__":
+    run_script(Options, measure, __doc__)

@@ -1,0 +1,3 @@
+# The paper's table 5: uncertain boxes are background.
+extends: paper
+ssod: {assigner: {enabled: false}}

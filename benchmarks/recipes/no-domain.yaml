@@ -1,0 +1,3 @@
+# The paper's table 6.
+extends: paper
+ssod: {domain: {enabled: false}}

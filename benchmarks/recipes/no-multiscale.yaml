@@ -1,0 +1,3 @@
+# The paper's table 4.
+extends: paper
+scales: [1]
