@@ -42,7 +42,8 @@ def tables(results: Results) -> str:
         pseudo = [_mean([run["pseudo"] for run in runs], key) for key in ("precision", "recall")]
         minutes = f"{np.mean([run['seconds'] for run in runs]) / 60:.1f}"
         details.append([data, amount, method, folds, *means, classes, *pseudo, minutes])
-    return f"AP of last.pt: mean ± standard deviation over folds (gain over {ALONE})\n\n{_markdown(overview)}\n{_markdown(details)}"
+    title = f"AP of last.pt: mean ± standard deviation over folds (gain over {ALONE})"
+    return f"{title}\n\n{_markdown(overview)}\n{_markdown(details)}"
 
 
 def plot(file: Path, results: Results) -> None:

@@ -40,7 +40,6 @@ class Augment:
     grey: float = 0  # Probabilities
     blur: float = 0
     cutout: float = 0
-    shadow: float = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +66,8 @@ def make_views(photos: Photos, quads: np.ndarray, settings: Augment, rng: np.ran
 
 def distort(views: Views, settings: Augment, rng: np.random.Generator) -> Views:
     """The augmentations that move nothing."""
-    images = blur(recolour(shade(views.images, settings.shadow, rng), settings, rng), settings.blur, rng)
-    return cut_out(replace(views, images=images), settings.cutout, rng)
+    images = blur(recolour(views.images, settings, rng), settings.blur, rng)
+    return cut_out(Views(images, views.targets), settings.cutout, rng)
 
 
 def random_layout(photos: Photos, quads: np.ndarray, settings: Augment, rng: np.random.Generator) -> Layout:
@@ -146,16 +145,6 @@ def mirror_photos(photos: Photos, mirror: np.ndarray) -> Photos:
         else np.where(mirror[:, None, None, None], photos.features[:, :, ::-1], photos.features)
     )
     return Photos(pixels, mirrored(photos.windows, both, side), photos.targets.mirrored(both, side), features)
-
-
-def shade(images: Tensor, probability: float, rng: np.random.Generator) -> Tensor:
-    """Cast shadows, in place: blots from a leaf's size to a person's, bluer than what is lit."""
-    for index in np.flatnonzero(rng.random(len(images)) < probability):
-        noise = rng.normal(-0.5, 1, (1, 1, *np.exp(rng.uniform(1, 3.5, 2)).astype(int)))
-        blots = F.interpolate(_on(images, noise), images.shape[2:], mode="bilinear")[0].mul_(8).clamp_(0, 1)
-        depth = rng.uniform(0.3, 0.8) * np.array([1, 0.97, 0.9])[:, None, None]
-        images[index].addcmul_(images[index], blots * _on(images, -depth))
-    return images
 
 
 def recolour(images: Tensor, settings: Augment, rng: np.random.Generator) -> Tensor:

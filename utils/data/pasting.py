@@ -51,9 +51,9 @@ class Paster:
             shared = intersection(targets.boxes, targets.boxes).sum(1) - area(targets.boxes)
             alone = targets[(shared < 0.5 * area(targets.boxes)) & (targets.classes >= 0)]
             for (left, top, right, bottom), kind in zip(alone.boxes.round().astype(int), alone.classes, strict=True):
-                if min(right - left, bottom - top) >= 6 and len(self.by_class[kind]) < MOST_PLANTS:
-                    if (plant := cut(pixels[top:bottom, left:right])) is not None:
-                        self.by_class[kind].append(Cutting(plant, kind))
+                wanted = min(right - left, bottom - top) >= 6 and len(self.by_class[kind]) < MOST_PLANTS
+                if wanted and (plant := cut(pixels[top:bottom, left:right])) is not None:
+                    self.by_class[kind].append(Cutting(plant, kind))
         self.by_class = [plants for plants in self.by_class if plants]
 
     def __call__(self, photos: Photos, rate: float, rng: np.random.Generator) -> Photos:

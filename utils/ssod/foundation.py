@@ -127,7 +127,7 @@ def attach_features(stores: Sequence[PhotoStore], foundation: Foundation, most: 
 
 
 def _principal_axes(maps: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean [D] of the cells that are not padding, and a basis [D, WIDTH] in which the largest components weigh a little less."""
+    """The mean [D] of the cells that are not padding, and a basis [D, WIDTH] that damps the largest components."""
     cells = maps.flatten(0, 2)
     cells = cells[cells.any(1)]
     mean = cells.mean(0)

@@ -17,8 +17,8 @@ PHOTOS_AT_ONCE = 32
 class Labeller:
     """Ridge regression from the features in a labelled plant's box to its class, with all classes weighing the same.
 
-    It is trusted as far as it names the plants of labelled photos that it was not fitted to. At a `trust` of 0 it has no
-    opinion, and the teacher's stands.
+    It is trusted as far as it names the plants of labelled photos that it was not fitted to. At a `trust` of 0 it has
+    no opinion, and the teacher's stands.
     """
 
     def __init__(self, store: PhotoStore, photos: np.ndarray, classes: int) -> None:

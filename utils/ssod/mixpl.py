@@ -28,7 +28,7 @@ class PseudoMixup:
         if earlier is None or len(earlier.images) != count:
             return views
         views.images[:count].lerp_(earlier.images.to(views.images.device), 0.5)
-        return replace(views, targets=Targets.join([views.targets, earlier.targets]))
+        return Views(views.images, Targets.join([views.targets, earlier.targets]))
 
     def state_dict(self) -> dict[str, Any]:
         if self._earlier is None:

@@ -74,7 +74,8 @@ class SemiSupervised(Supervised):
         self.teacher.scout_voice = self.settings.scout.voice * scout.trust
         self.advisers["scout"] = {"quality": scout.quality, "trust": scout.trust}
         say(
-            f"Scout: patches of green match the labelled plants with about {100 * scout.quality:.0f} AP, so its weight is {scout.trust:.1f}."
+            f"Scout: patches of green match the labelled plants with about {100 * scout.quality:.0f} AP, "
+            f"so its weight is {scout.trust:.1f}."
         )
 
     def _call_labeller(self) -> None:
@@ -84,7 +85,8 @@ class SemiSupervised(Supervised):
         labeller = self.labeller = Labeller(self.labelled.store, known, len(self.student.names))
         self.advisers["labeller"] = {"accuracy": labeller.accuracy, "trust": labeller.trust}
         say(
-            f"Labeller: it names {labeller.accuracy:.0%} of each class's plants in labelled photos that it has not seen, so its weight is {labeller.trust:.1f}."
+            f"Labeller: it names {labeller.accuracy:.0%} of each class's plants in labelled photos that it has not "
+            f"seen, so its weight is {labeller.trust:.1f}."
         )
 
     @classmethod
@@ -109,13 +111,13 @@ class SemiSupervised(Supervised):
         return BURN_IN if progress < self.settings.burn_in else TAUGHT
 
     def batch(self, step: int, progress: float) -> Batch:
-        labelled = self.views(self.labelled, step, progress)
+        labelled = self.views(self.labelled, step)
         views, groups, weights = [labelled], [Group.labelled(self.labelled.count, labelled.targets)], [1.0]
         if self.phase(step, progress) == BURN_IN:
             if (
                 self.settings.domain.enabled or self.scouting
             ):  # With the same augmentation, which so gives a domain classifier no clue.
-                views.append(self.views(self.unlabelled, step, progress))
+                views.append(self.views(self.unlabelled, step))
             if self.scouting:
                 groups.append(scouted(self.unlabelled.count, views[1].targets))
                 weights.append(self.scouting)
@@ -126,7 +128,7 @@ class SemiSupervised(Supervised):
         weight = 0 if self.watch.silent else settings.weight * ramp
         first = not self.pseudo_boxes
         photos = self._label(step, teaching=weight > 0)
-        strong = self.augmented(photos, settings.strong, rng, progress)
+        strong = self.augmented(photos, settings.strong, rng)
         views.append(self.mixup(strong) if settings.mixpl.mixup else strong)
         weights.append(weight)
         if settings.mixpl.mosaic:

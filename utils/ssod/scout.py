@@ -1,7 +1,7 @@
 """The scout: boxes around patches of green, which give a detector its first idea of where a plant ends.
 
-It needs no training, so it can teach on unlabelled photos from the first step. What counts as one plant is fitted to the
-labelled photos, which also say how far it can be believed.
+It needs no training, so it can teach on unlabelled photos from the first step. What counts as one plant is fitted to
+the labelled photos, which also say how far it can be believed.
 """
 
 import itertools
@@ -66,7 +66,7 @@ class Green:
 
 
 class Scout:
-    """`quality` is about its AP on the labelled photos, without regard to class, and `trust`, from 0 to 1, follows it."""
+    """`quality` is about its AP on the labelled photos, whatever the class. `trust`, from 0 to 1, follows it."""
 
     def __init__(self, store: PhotoStore) -> None:
         indexes = np.array(spread(list(range(len(store))), MOST_PHOTOS))

@@ -1,6 +1,6 @@
 """What a step minimises. The loop is the same for every method; the objective is what differs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -82,7 +82,7 @@ class Supervised:
 
     def batch(self, step: int, progress: float) -> Batch:
         """What the step learns from."""
-        views = self.views(self.labelled, step, progress)
+        views = self.views(self.labelled, step)
         return self.assemble([views], [Group.labelled(len(views.images), views.targets)], [1], step)
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
@@ -111,13 +111,11 @@ class Supervised:
         self.stores.append(PhotoStore(items, self.setup.loading))
         return Stream(self.stores[-1], count // WORLD, self.setup.seed, name, (RANK, WORLD))
 
-    def views(self, stream: Stream, step: int, progress: float) -> Views:
+    def views(self, stream: Stream, step: int) -> Views:
         """A stream's photos for this step, with the labelled photos' augmentation."""
-        return self.augmented(stream.photos(step), self.setup.recipe.augment, stream.rng(step), progress)
+        return self.augmented(stream.photos(step), self.setup.recipe.augment, stream.rng(step))
 
-    def augmented(self, photos: Photos, settings: Augment, rng: np.random.Generator, progress: float) -> Views:
-        if progress >= 1 - self.setup.recipe.plain_finish:
-            settings = replace(settings, mosaic=0)
+    def augmented(self, photos: Photos, settings: Augment, rng: np.random.Generator) -> Views:
         if settings.paste:
             photos = self._paster(photos, settings.paste, rng)
         return make_views(photos, quads(len(photos.pixels), rng), settings, rng)

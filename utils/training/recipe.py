@@ -81,7 +81,6 @@ class Recipe:
     ema: Averaging
     augment: Augment
     pretrained: Pretrained = dataclasses.field(default=Pretrained(), kw_only=True)
-    plain_finish: Share = dataclasses.field(default=0, kw_only=True)  # The last share of the run has no mosaics
 
 
 def read_recipe(name: str, base: str) -> tuple[dict[str, Any], Path]:

@@ -108,7 +108,8 @@ def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
     line("best.pt", best, ", ".join([f"from step {best['step']}", *gains]))
     if interval := result.get("AP_interval"):
         say(
-            f"  So few photos give a rough score: drawing them again gives {100 * interval[0]:.0f} to {100 * interval[1]:.0f} AP, nine times in ten."
+            f"  So few photos give a rough score: drawing them again gives {100 * interval[0]:.0f} to "
+            f"{100 * interval[1]:.0f} AP, nine times in ten."
         )
     if result.get("baseline", best)["AP"] > best["AP"]:
         weights = folder / "baseline" / "weights" / "best.pt"
