@@ -30,9 +30,12 @@ from weedling.utils.training.run import Run, assemble, begin
 from weedling.utils.training.schedule import Clock, learning_rate
 
 CASES = {  # The method, and what its recipe changes
-    "labels alone": (Supervised, "{}"),
-    "semi-supervised, MixPL off": (SemiSupervised, "{ssod: {burn_in: 0, mixpl: {mixup: false, mosaic: false}}}"),
-    "semi-supervised": (SemiSupervised, "{ssod: {burn_in: 0}}"),
+    "labels alone": (Supervised, "{extends: supervised}"),
+    "semi-supervised, MixPL off": (
+        SemiSupervised,
+        "{extends: paper, ssod: {burn_in: 0, mixpl: {mixup: false, mosaic: false}}}",
+    ),
+    "semi-supervised": (SemiSupervised, "{extends: paper, ssod: {burn_in: 0}}"),
 }
 
 

@@ -1,5 +1,6 @@
 """Backbones from timm, as layers of a model YAML."""
 
+import itertools
 import logging
 from statistics import fmean
 from typing import Any
@@ -63,6 +64,27 @@ class Timm(nn.Module):
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return [maps.to(images.dtype) for maps in self.body(normalised(images, self.body))]
+
+    def fuse(self) -> None:
+        """Fold each batch norm that directly follows a convolution of its own block into it, for inference."""
+        outputs: dict[nn.Module, Tensor] = {}
+        inputs: dict[nn.Module, Tensor] = {}
+
+        def note(layer: nn.Module, given: tuple[Tensor], maps: Tensor) -> None:
+            inputs[layer], outputs[layer] = given[0], maps
+
+        layers = [layer for layer in self.body.modules() if isinstance(layer, nn.Conv2d | nn.BatchNorm2d)]
+        hooks = [layer.register_forward_hook(note) for layer in layers]
+        with torch.no_grad():
+            self.body(next(self.parameters()).new_zeros(1, 3, 64, 64))
+        for hook in hooks:
+            hook.remove()
+        for block in list(self.body.modules()):
+            for (first, conv), (second, norm) in itertools.pairwise(list(block.named_children())):
+                plain = type(conv) in (nn.Conv2d, _Depthwise) and isinstance(norm, nn.BatchNorm2d)
+                if plain and conv in outputs and inputs.get(norm) is outputs[conv]:
+                    setattr(block, first, nn.utils.fuse_conv_bn_eval(conv, norm))
+                    setattr(block, second, getattr(norm, "act", nn.Identity()))
 
     def load_pretrained(self) -> str:
         """Take the published weights, and return their licence."""

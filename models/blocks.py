@@ -1,5 +1,7 @@
 """The layers that a model YAML may name. Attribute names are those of YOLOv5's checkpoints."""
 
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -84,7 +86,7 @@ class Reach(nn.Module):
         super().__init__()
         self.m = nn.ModuleList(Conv(width, width, 3, padding=dilation) for dilation in dilations)
         for block, dilation in zip(self.m, dilations, strict=True):
-            block.conv.dilation = (dilation, dilation)
+            cast(Conv, block).conv.dilation = (dilation, dilation)
 
     def forward(self, maps: Tensor) -> Tensor:
         for block in self.m:

@@ -1,4 +1,4 @@
-"""The anchor-based detection head.
+"""The detection heads, with anchors and without.
 
 A slot is one anchor at one cell. Slots are ordered by level, anchor, row and column, and each has 5 + C fields:
 x, y, width, height, objectness and the classes.

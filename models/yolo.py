@@ -114,7 +114,7 @@ class Model(nn.Module):
         """A copy for inference, with batch norm folded away."""
         model = copy.deepcopy(self).eval()
         for module in list(model.modules()):
-            if isinstance(module, Conv):
+            if isinstance(module, Conv | Timm):
                 module.fuse()
         return model.requires_grad_(False)
 
@@ -149,7 +149,7 @@ class Model(nn.Module):
             self.sources.append(sources)
             self.inputs.append(joined)
         if not isinstance(self.model[-1], Detect):
-            raise UserError("The model YAML's last layer must be Detect.")
+            raise UserError("The model YAML's last layer must be Detect or Points.")
         self._last_use = {source: index for index, sources in enumerate(self.sources) for source in sources}
 
     def _layer(self, block: str, given: Output, repeats: int, arguments: list[Any]) -> tuple[nn.Module, Output]:
@@ -169,7 +169,8 @@ class Model(nn.Module):
         if block not in ("Conv", "C3", "SPPF") or (repeats > 1 and block != "C3"):
             raise UserError(
                 f"Layer {len(self.model)} is {repeats} of {block!r}. Weedling builds YOLOv5 v6 and v7 detectors, "
-                "from Conv, C3 (the one that repeats), SPPF, nn.Upsample, Concat, Timm, Level and Detect."
+                "from Conv, C3 (the one that repeats), SPPF, nn.Upsample, Concat and Detect, and has Timm, Level, "
+                "Reach and Points besides."
             )
         width = 8 * math.ceil(arguments[0] * self.config["width_multiple"] / 8)
         if block == "Conv":

@@ -55,10 +55,10 @@ def assert_boxes_fit(views, brightness=1.0):
             assert not len(own) or lit.sum() < 600
 
 
-@given(seeds, shares, st.floats(0, 0.5), st.floats(0, 0.2), shares, shares)
-def test_boxes_follow_mosaic_zoom_shift_and_mirroring(seed, mosaic, scale, translate, fliplr, flipud):
+@given(seeds, shares, st.floats(0, 0.5), st.floats(0, 0.2), shares, shares, shares)
+def test_boxes_follow_mosaic_zoom_shift_mirroring_and_turns(seed, mosaic, scale, translate, fliplr, flipud, transpose):
     rng = np.random.default_rng(seed)
-    views = make_views(photos(rng), quads(3, rng), Augment(mosaic, scale, translate, fliplr, flipud), rng)
+    views = make_views(photos(rng), quads(3, rng), Augment(mosaic, scale, translate, fliplr, flipud, transpose), rng)
     assert views.images.shape == (3, 3, SIDE, SIDE)
     assert_boxes_fit(views)
 

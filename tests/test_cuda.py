@@ -46,10 +46,17 @@ def test_mixed_precision_trains_and_resumes(field, trained, monkeypatch, flags):
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Loop, "step", stopping)
-        run("train_ssod", f"--labeled 32 --imgsz 96 --steps 40 {flags}", data=field, weights=trained)
+        run("train_ssod", f"--labeled 32 --imgsz 96 --steps 40 --recipe paper {flags}", data=field, weights=trained)
     summary = run("train_ssod", "--resume")
     assert summary["pseudo_boxes"] > 0 and summary["skipped_steps"] < 5 and summary["last"]["AP"] > 0.05
     assert run("val", "--noplots")["AP"] == pytest.approx(summary["AP"], abs=0.01)
+
+
+def test_the_default_recipe_learns_alike_replayed_and_plain(field, hub, monkeypatch):
+    flags = "--labeled 16 --imgsz 96 --steps 200 --noplots --noval"
+    replayed = run("train_ssod", flags, data=field)["last"]["AP"]
+    monkeypatch.setattr(Replay, "_replayed", lambda self, arguments: self.function(*arguments))
+    assert replayed > 0.1 and replayed == pytest.approx(run("train_ssod", flags, data=field)["last"]["AP"], abs=0.1)
 
 
 def test_a_gpu_gives_a_cpus_boxes(field, trained):

@@ -46,7 +46,7 @@ def coco(names, categories):
     }
 
 
-def test_the_users_command_trains_on_cottonweed(home, trained, monkeypatch, tmp_path):
+def test_the_users_command_trains_on_cottonweed(home, hub):
     root = home / "CottonWeedDet12"
     for number in range(125):
         stem = f"2021080{1 + number % 5}_iPhoneSE_YL_{number}"
@@ -64,8 +64,6 @@ def test_the_users_command_trains_on_cottonweed(home, trained, monkeypatch, tmp_
     dataset, before = open_dataset("cottonweed.yaml"), fingerprint(root)
     assert all(rows(dataset, image) == [("Purslane", *BOX)] for image in dataset.train)
     assert len({image.name[:8] for image in dataset.val}) == 1 and len(dataset.train) == 100
-    monkeypatch.setenv("WEEDLING_CACHE", str(tmp_path / "cache"))
-    write(tmp_path / "cache/weights/yolov5n.pt", trained.read_bytes())  # In place of the download
     result = shell("train_ssod", "--data cottonweed.yaml --labeled 1% --steps 4 --imgsz 64 --noplots")
     assert result.returncode == 0, result.stderr
     summary = json.loads(Path("runs/train/exp/summary.json").read_text())

@@ -126,7 +126,9 @@ def test_letters_beyond_ascii_under_an_ascii_locale(trained, tmp_path):
     write(folder / "list.txt", "\n".join(f"images/train/{file.name}" for file in (folder / "images/train").iterdir()))
     data = write(folder / "d.yaml", "# 🌱\ntrain: list.txt\nval: images/val\nnames: [콩, é, ü]")
     environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
-    result = shell("train_ssod", "--steps 2 --imgsz 64 --scales 1", env=environment, data=data, weights=trained)
+    result = shell(
+        "train_ssod", "--steps 2 --imgsz 64 --scales 1 --recipe paper", env=environment, data=data, weights=trained
+    )
     assert result.returncode == 0, result.stderr
     assert Path("runs/train/exp/unlabeled.txt").read_text(encoding="utf-8") == f"{folder}/images/train/잡초.jpg\n"
     assert weedling.load("runs/train/exp/weights/best.pt").names == ("콩", "é", "ü")

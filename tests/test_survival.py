@@ -22,7 +22,7 @@ RUN = Path("runs/train/exp")
 
 @pytest.fixture(scope="module")
 def flags(field, trained, tmp_path_factory):
-    recipe = write(tmp_path_factory.mktemp("recipe") / "r.yaml", "ssod: {burn_in: 0.25}")
+    recipe = write(tmp_path_factory.mktemp("recipe") / "r.yaml", "{extends: paper, ssod: {burn_in: 0.25}}")
     values = {"data": field, "weights": trained, "recipe": recipe}
     return words("--labeled 8 --imgsz 96 --scales 1 --steps 40 --device cpu --noplots", values)
 
@@ -119,8 +119,9 @@ from weedling.utils.training.loop import Loop
 rank, label, run, taught = int(os.environ["RANK"]), Teacher.label, Loop.run, []
 
 def labelled(*arguments):
-    taught.append(label(*arguments)[: 0 if rank else None])
-    return taught[-1]
+    found, chances = label(*arguments)
+    taught.append(found[: 0 if rank else None])
+    return taught[-1], chances
 
 def watched(self):
     run(self)

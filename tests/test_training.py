@@ -30,8 +30,7 @@ LAST = RUN / "weights/last.pt"
 def train(field, trained):
     def go(flags="", script="train_ssod", recipe=None, **values):
         values = {"data": field, "weights": trained} | values
-        if recipe:
-            values["recipe"] = write(Path("recipe.yaml"), recipe)
+        values["recipe"] = write(Path("recipe.yaml"), f"extends: paper\n{recipe or ''}")
         plots = "" if values.pop("plots", False) else "--noplots"
         return run(script, f"--labeled 8 --imgsz 96 --scales 1 --steps 12 --device cpu {plots} {flags}", **values)
 
@@ -91,8 +90,8 @@ def test_a_collapse_is_reported_and_best_is_the_burn_in_model(train, monkeypatch
     label = Teacher.label
 
     def misplaced(self, photos, seen):
-        found = label(self, photos, seen)
-        return Targets.certain(found.image, np.tile([0.0, 0, 60, 60], (len(found), 1)), found.classes)
+        found, chances = label(self, photos, seen)
+        return Targets.certain(found.image, np.tile([0.0, 0, 60, 60], (len(found), 1)), found.classes), chances
 
     monkeypatch.setattr(Teacher, "label", misplaced)
     summary = train("--steps 30", recipe="optimiser: {lr0: 0.003, warmup_steps: 30}\nssod: {weight: 300, burn_in: 0.1}")
@@ -102,7 +101,7 @@ def test_a_collapse_is_reported_and_best_is_the_burn_in_model(train, monkeypatch
 
 
 def test_a_silent_teacher_is_reported_with_one_class(train, capsys):
-    summary = train("--single-cls --steps 16", weights="")
+    summary = train("--single-cls --steps 16 --cfg yolov5n", weights="")
     assert summary["pseudo_boxes"] == summary["skipped_steps"] == 0 and "silent" in summary["warnings"][0]
     assert "Only the labels teach" in capsys.readouterr().out and float(results()[-1]["pseudo/per_image/plant"]) == 0
 
@@ -116,14 +115,15 @@ def test_a_teacher_that_loses_a_class_is_reported():
 
 def test_a_flood_is_reported_and_capped(train, monkeypatch):
     boxes = np.tile([10.0, 20, 40, 50], (800, 1))
-    monkeypatch.setattr(Teacher, "label", lambda *_: Targets.certain(np.arange(800) // 100, boxes, np.zeros(800, int)))
+    flood = Targets.certain(np.arange(800) // 100, boxes, np.zeros(800, int))
+    monkeypatch.setattr(Teacher, "label", lambda *_: (flood, None))
     summary = train(recipe="ssod: {burn_in: 0.25, ramp: 0}")
     assert "floods: 100.00 boxes a photo" in summary["warnings"][0]
     cap = int(summary["warnings"][0].split("At most ")[1].split()[0])
     assert cap <= 18 and summary["pseudo_boxes"] == 9 * 8 * cap
 
 
-@pytest.mark.parametrize("flags", ["--precision fp32", "--precision fp32 --optimizer AdamW"])
+@pytest.mark.parametrize("flags", ["", "--optimizer AdamW", "--optimizer Muon --cfg yolov5n"])
 def test_a_step_that_is_not_finite_changes_nothing(train, monkeypatch, capsys, flags):
     assemble, step, states = Supervised.assemble, Loop.step, []
 
@@ -140,7 +140,10 @@ def test_a_step_that_is_not_finite_changes_nothing(train, monkeypatch, capsys, f
 
     monkeypatch.setattr(Supervised, "assemble", poisoned)
     monkeypatch.setattr(Loop, "step", watched)
-    assert train(flags)["skipped_steps"] == 2 and "not finite at step 0" in capsys.readouterr().out
+    assert (
+        train(f"--precision fp32 {flags}", **{"weights": ""} if "Muon" in flags else {})["skipped_steps"] == 2
+        and "not finite at step 0" in capsys.readouterr().out
+    )
     assert torch.equal(states[5], states[6]) and not torch.equal(states[6], states[7]) and states[-1].isfinite().all()
 
 
@@ -171,7 +174,7 @@ def test_the_learning_rate_warms_up_and_falls():
 
 
 def test_length_in_epochs_and_minutes(field, trained):
-    common = {"data": field, "weights": trained, "imgsz": 64, "scales": 1}
+    common = {"data": field, "weights": trained, "imgsz": 64, "scales": 1, "recipe": "paper"}
     assert run("train", "--epochs 2 --noplots --save-period 1", **common)["steps"] == 8
     assert [row["epoch"] for row in results()][-1] == "1" and (RUN / "weights/epoch1.pt").exists()
     started = time.monotonic()

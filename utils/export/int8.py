@@ -71,13 +71,14 @@ def _rounded(original: onnx.ModelProto, nodes: list[onnx.NodeProto], feed: _Feed
     model = onnx.ModelProto()
     model.CopyFrom(original)
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
-    convolutions = [node for node in nodes if node.op_type == "Conv" and constants.keys() >= set(node.input[1:])]
+    convolutions = [node for node in nodes if node.op_type == "Conv" and len(constants.keys() & node.input[1:]) == 2]
     means = _channel_means(original, sorted({node.input[0] for node in convolutions}), feed)
     for node in convolutions:
         weight, bias = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
         step = np.maximum(np.abs(weight).max((1, 2, 3), keepdims=True), 1e-12) / steps
         rounded = np.rint(weight / step) * step
-        corrected = bias + (weight - rounded).sum((2, 3)) @ means[node.input[0]]
+        groups = means[node.input[0]].reshape(-1, weight.shape[1])  # Of a depthwise kernel, each reads one channel.
+        corrected = bias + ((weight - rounded).sum((2, 3)) * groups.repeat(len(weight) // len(groups), 0)).sum(1)
         for name, values in zip(node.input[1:], (rounded, corrected), strict=True):
             constants[name].CopyFrom(numpy_helper.from_array(values.astype(np.float32), name))
     return model

@@ -6,9 +6,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from weedling.utils.errors import UserError
+from weedling.utils.export.graph import INPUT
 from weedling.utils.inference.info import ModelInfo
 
 
@@ -18,7 +20,7 @@ def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path) -> None:
         raise UserError("--include ncnn needs its converter. Install it: pip install ncnn pnnx")
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
-        onnx.save(model, Path(scratch) / "model.onnx")
+        onnx.save(_sparing_its_input(model), Path(scratch) / "model.onnx")
         arguments = [f"inputshape=[1,3,{info.shape[0]},{info.shape[1]}]", f"fp16={int(info.precision == 'fp16')}"]
         result = subprocess.run([program, "model.onnx", *arguments], cwd=scratch, capture_output=True, text=True)
         if result.returncode:
@@ -26,3 +28,14 @@ def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path) -> None:
         for name in ("model.ncnn.param", "model.ncnn.bin"):
             shutil.copy(Path(scratch) / name, folder)
     info.save(folder / "metadata.yaml")
+
+
+def _sparing_its_input(model: onnx.ModelProto) -> onnx.ModelProto:
+    """NCNN subtracts in place, and crashes if that place is a caller's array. So a convolution copies it first."""
+    for node in [node for node in model.graph.node if node.op_type == "Sub" and node.input[0] == INPUT]:
+        node.input[0] = "copied"
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((3, 1, 1, 1), np.float32), "ones"))
+        model.graph.node.insert(
+            0, onnx.helper.make_node("Conv", [INPUT, "ones"], ["copied"], "copy", group=3, kernel_shape=[1, 1])
+        )
+    return model

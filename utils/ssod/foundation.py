@@ -98,7 +98,12 @@ class Foundation:
     @cached_property
     def _network(self) -> Any:
         with torch.random.fork_rng([]):  # Or whether the features were cached would change the run.
-            network = timm_model(self.name, pretrained=True, num_classes=0)
+            try:
+                network = timm_model(self.name, pretrained=True, num_classes=0)
+            except UserError as error:
+                raise UserError(
+                    f"{error} To train without it, use a recipe with `ssod: {{labeller: {{enabled: false}}}}`."
+                ) from None
         if not hasattr(network, "num_prefix_tokens") or not hasattr(network, "set_input_size"):
             raise UserError(f"{self.name} is not a vision transformer, as {DEFAULT_MODEL} is.")
         network.set_input_size((self.cells * network.patch_embed.patch_size[0],) * 2)

@@ -1,0 +1,164 @@
+"""The scout, the labeller, the teacher's views and pasting."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import photo, write
+
+from weedling.utils.boxes import iou, to_centred
+from weedling.utils.data.cache import PhotoCache
+from weedling.utils.data.dataset import open_dataset
+from weedling.utils.data.pasting import Paster, greenness
+from weedling.utils.data.records import Record
+from weedling.utils.data.store import Loading, Photos, PhotoStore
+from weedling.utils.data.targets import Targets
+from weedling.utils.inference.nms import Suppression
+from weedling.utils.replay import Download
+from weedling.utils.ssod.foundation import DEFAULT_MODEL, Foundation, attach_features
+from weedling.utils.ssod.labeller import Labeller
+from weedling.utils.ssod.scout import Scout
+from weedling.utils.ssod.teacher import Teacher
+
+CPU = torch.device("cpu")
+NO_BOXES = Targets.certain(np.zeros(0, int), np.zeros((0, 4)), np.zeros(0, int))
+
+
+def stored(items, side=128):
+    return PhotoStore(items, Loading(side, CPU, 1, PhotoCache(Path("unused"), 0)))
+
+
+def squares(folder, count, colour=(60, 160, 50), kinds=(0,), margin=0):
+    """Photos of one square plant each, labelled with a margin around it."""
+    records, rng = [], np.random.default_rng(0)
+    for index in range(count):
+        pixels = rng.normal((125, 98, 74), 4, (128, 128, 3)).astype(np.uint8)
+        (x, y), side = rng.integers(10, 60, 2), 40
+        pixels[y : y + side, x : x + side] = colour
+        Image.fromarray(pixels).save(write(folder / f"{index}.png", b""))
+        box = np.array([[x - margin, y - margin, x + side + margin, y + side + margin]]) / 128
+        records.append(Record(folder / f"{index}.png", box, np.array([kinds[index % len(kinds)]])))
+    return records
+
+
+@pytest.mark.parametrize("margin", [0, 6])
+def test_the_scout_draws_boxes_as_loosely_as_the_labels_do(tmp_path, margin):
+    records = squares(tmp_path, 12, margin=margin)
+    scout, others = Scout(stored(records[:8])), stored([record.image for record in records[8:]])
+    others.scout = scout
+    found = others.take(np.arange(4)).targets
+    assert scout.trust == 1 and found.image.tolist() == [0, 1, 2, 3] and (found.scores > 0.5).all()
+    np.testing.assert_allclose(found.boxes, [record.boxes[0] * 128 for record in records[8:]], atol=2.5)
+
+
+def test_the_scout_is_not_believed_where_plants_are_not_green(tmp_path):
+    assert Scout(stored(squares(tmp_path, 8, colour=(150, 40, 60)))).trust == 0
+
+
+def labeller_on(tmp_path, telling):
+    """Features that tell the class, or only noise."""
+    records = squares(tmp_path, 40, kinds=(0, 0, 0, 1))
+    maps = np.random.default_rng(1).normal(size=(40, 1, 1, 8)).repeat(8, 1).repeat(8, 2)
+    maps[..., 0] += telling * np.array([6 * record.classes[0] - 3 for record in records])[:, None, None]
+    store = stored(records)
+    store.features = lambda indexes: maps[indexes]
+    return Labeller(store, np.arange(32), 2), store.take(np.arange(32, 40))
+
+
+def test_the_labeller_overrules_an_unsure_teacher_but_not_a_sure_one(tmp_path):
+    labeller, photos = labeller_on(tmp_path, telling=True)
+    unsure, sure = (labeller.advise(photos, photos.targets, np.tile(row, (8, 1))) for row in ([0.6, 0.4], [1, 1e-9]))
+    assert labeller.accuracy > 0.9 and unsure.classes.tolist() == [0, 0, 0, 1] * 2 and not sure.classes.any()
+
+
+def test_the_labeller_has_no_say_when_it_cannot_name_the_labelled_plants(tmp_path):
+    labeller, photos = labeller_on(tmp_path, telling=False)
+    advised = labeller.advise(photos, photos.targets, np.tile([0.7, 0.3], (8, 1)))
+    assert labeller.trust < 1 and not advised.classes.any()
+
+
+def test_features_are_computed_once_within_the_budget(hub, field, tmp_path, monkeypatch):
+    photos = [Path(shutil.copy(file, tmp_path)) for file in open_dataset(str(field)).train[:6]]
+    photos.append(write(tmp_path / "broken.jpg", b"cut"))
+    computed, compute = [], Foundation._compute
+    monkeypatch.setattr(Foundation, "_compute", lambda self, batch: computed.extend(batch) or compute(self, batch))
+
+    def features(budget=1e9, folder="cache"):
+        computed.clear()
+        return Foundation(DEFAULT_MODEL, 128, CPU, PhotoCache(tmp_path / folder, budget)).reduced(photos)
+
+    first = features()
+    assert len(computed) == 6 and first[:6, 1:7].any(3).all()
+    assert not first[:, [0, 7]].any() and not first[6].any()  # Padding, and the broken file
+    assert np.array_equal(features(), first) and not computed
+    for entry in sorted((tmp_path / "cache").iterdir())[:2]:
+        entry.write_bytes(entry.read_bytes()[:1000])
+    assert np.array_equal(features(), first) and len(computed) == 2
+    assert np.array_equal(features(120_000, "small"), first) and len(list((tmp_path / "small").iterdir())) == 2
+    photo(photos[0])
+    assert not np.array_equal(features(), first) and len(computed) == 1
+    stores = [stored(photos[:2]), stored(photos[2:6])]
+    foundation = Foundation(DEFAULT_MODEL, 128, CPU, PhotoCache(tmp_path / "cache", 1e9))
+    assert attach_features(stores, foundation, 100, seconds=0).tolist() == [0]  # No time for the others
+    assert stores[0].features(np.arange(2)).any((1, 2, 3)).tolist() == [True, False]
+
+
+class Bright(torch.nn.Module):
+    """A detector of the one white rectangle in an image."""
+
+    stride = 32
+    head = type("Head", (), {"anchors": torch.zeros(1)})
+
+    def forward(self, images):
+        rows = []
+        for image in images:
+            y, x = torch.nonzero(image[0] > 0.5).float().T
+            box = to_centred(np.array([x.min(), y.min(), x.max() + 1, y.max() + 1]))
+            rows.append([[*box, 0.9, 0.2, 0.7]])
+        return torch.tensor(rows, dtype=torch.float32)
+
+
+@given(st.integers(0, 60), st.integers(0, 90), st.integers(1, 5))
+def test_turned_and_zoomed_views_agree_on_where_a_plant_is(x, y, views):
+    pixels = torch.zeros(1, 128, 128, 3, dtype=torch.uint8)
+    pixels[0, y : y + 30, x : x + 60] = 255
+    photos = Photos(pixels, np.array([[0, 0, 128, 128]]), NO_BOXES)
+    teacher = Teacher(Bright(), Suppression(0.1, 0.35), (1, 0.75, 1.25, 1, 2)[:views], torch.float32)
+    found, chances = teacher.label(photos, teacher.look(photos))
+    np.testing.assert_allclose(found.boxes, [[x, y, x + 60, y + 30]], atol=1)
+    assert found.classes.tolist() == [1] and 0.8 < found.objectness[0] <= 0.9 and np.allclose(chances, [[0.2, 0.7]])
+
+
+def test_what_one_view_alone_sees_is_half_as_sure_and_the_scout_moves_boxes_but_not_classes():
+    teacher = Teacher(Bright(), Suppression(0.1, 0.35), (1, 1), torch.float32)
+    both, one, nothing = [20, 20, 20, 20, 0.8, 1, 0], [80, 80, 20, 20, 0.8, 0, 1], [0] * 7
+    seen = Download(torch.tensor([[[both, one], [both, nothing]]]))
+    guess = Targets(np.zeros(1, int), np.array([[10.0, 10, 34, 30]]), np.zeros(1, int), *np.full((2, 1), 0.8))
+    photos = Photos(None, np.array([[0, 0, 128, 128]]), guess)
+    np.testing.assert_allclose(teacher.label(photos, seen)[0].scores, [0.8, 0.4], atol=1e-6)
+    teacher.scout_voice = 2
+    found, chances = teacher.label(photos, seen)
+    np.testing.assert_allclose(found.boxes[0], [10, 10, 32, 30], atol=1e-3)
+    np.testing.assert_allclose(chances[0], [1, 0], atol=1e-4)
+
+
+def test_pasted_plants_are_boxed_keep_clear_of_others_and_favour_no_class(tmp_path):
+    store = stored(squares(tmp_path, 10, kinds=(0,) * 9 + (1,), margin=2))
+    paster, plain, pasted = Paster(store, 3), store.take(np.arange(10)), []
+    for seed in range(20):
+        photos = paster(store.take(np.arange(10)), 1, np.random.default_rng(seed))
+        pasted += photos.targets.classes[10:].tolist()
+        for index, pixels in enumerate(photos.pixels.numpy()):
+            boxes, green = photos.targets.boxes[photos.targets.image == index], greenness(pixels) > 0.3
+            assert (np.triu(iou(boxes, boxes), 1) <= 0.2).all()
+            for left, top, right, bottom in boxes.round().astype(int):
+                assert (greenness(pixels[top:bottom, left:right]) > 0.3).mean() > 0.6
+                green[top:bottom, left:right] = False
+            assert not green.any()
+    assert len(pasted) > 100 and 0.35 < np.mean(pasted) < 0.65
+    assert torch.equal(store.take(np.arange(10)).pixels, plain.pixels)
