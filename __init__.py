@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from weedling.utils.inference.detector import Detector
+    from weedling.utils.inference.tiling import TiledDetector
 
 __version__ = "0.1.0"
 
@@ -23,15 +24,17 @@ def load(
     agnostic_nms: bool = False,
     device: str = "",
     half: bool = False,
-) -> Detector:
+    tile: int | None = None,
+) -> Detector | TiledDetector:
     """Load a checkpoint or an exported model as a callable from images to detections.
 
     The callable takes a path, a Pillow image or an RGB array and returns `Detections`; given a list, it returns a list.
-    The options are those of detect.py.
+    The options are those of detect.py, where `tile=0` is --tile without a number.
     """
     from weedling.utils.inference.backends import open_backend
     from weedling.utils.inference.detector import Detector
     from weedling.utils.inference.nms import Suppression
+    from weedling.utils.inference.tiling import with_tiles
 
     suppression = Suppression(conf_thres, iou_thres, max_det, agnostic_nms, None if classes is None else tuple(classes))
-    return Detector(open_backend(str(weights), device, half), imgsz, suppression)
+    return with_tiles(Detector(open_backend(str(weights), device, half), imgsz, suppression), tile)

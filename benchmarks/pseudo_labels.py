@@ -37,7 +37,7 @@ def diagnose(options: Options) -> dict[str, float]:
     plan = saved_plan(folder, SemiSupervisedOptions(), SemiSupervised)
     known = [index for index, photo in enumerate(plan.division.unlabeled) if plan.dataset.annotations.has(photo)]
     figures: dict[str, float] = {}
-    if chosen := spread(known, PHOTOS):
+    if not plan.options.tile and (chosen := spread(known, PHOTOS)):
         plan = replace(plan, options=replace(plan.options, noplots=True))
         run = Run(plan, SemiSupervised, folder, select_device(plan.options.device), ("train_ssod", folder))
         method = cast(SemiSupervised, assemble(run, Clock(1, None), load_model(folder / "weights/last.pt")).objective)

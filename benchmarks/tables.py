@@ -59,7 +59,8 @@ def plot(file: Path, results: Results) -> None:
             points = [
                 (np.mean([run["photos"] for run in each]), *_spread(each)) for each in _grouped(own, "labeled").values()
             ]
-            axes.errorbar(*zip(*sorted(points), strict=True), marker="o", capsize=3, label=method)
+            photos, means, deviations = zip(*sorted(points), strict=True)
+            axes.errorbar(photos, means, deviations, marker="o", capsize=3, label=method)
         counts = sorted({run["photos"] for run in runs})
         axes.set_xticks(counts, list(map(str, counts)))
         axes.minorticks_off()

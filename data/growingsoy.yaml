@@ -18,6 +18,7 @@ val:
   - labeled/**/20230114-GX010233_*.jpg
 labels: labeled/**/*.json
 names: [caruru_weed, grassy_weed, soy_plant]
+crops: [soy_plant]
 source:
   page: https://github.com/raulsteinmetz/soy-segmentation-ds
   size: 1,000 photos of 640 pixels

@@ -57,6 +57,7 @@ class Model(nn.Module):
         self.names = tuple(names)
         self.scales = multiscale.check_scales(scales)
         self.imgsz = imgsz
+        self.notes: dict[str, Any] = {}  # Of its training, for whoever detects with it: `tile`, `tiled` and `crops`
         self.tiles_apart = False  # A backbone pass for each tile, for run-times that have no batch axis
         self.model = nn.ModuleList()
         self.sources: list[list[int]] = []

@@ -15,7 +15,7 @@ import weedling
 from weedling.utils.errors import UserError
 
 
-@pytest.mark.parametrize("script", ["train", "train_ssod", "val", "detect", "export"])
+@pytest.mark.parametrize("script", ["pick", "train", "train_ssod", "val", "detect", "export"])
 def test_help_imports_nothing_slow(script):
     python, *rest = command(script, "--help")
     result = subprocess.run([python, "-X", "importtime", *rest], capture_output=True, text=True)

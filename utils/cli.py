@@ -40,6 +40,7 @@ COUNT = number(int, 1)
 INDEX = number(int, 0)
 SHARE = number(float, 0, 1)
 SIDE = number(int, 32, 8192)
+TILE = number(int, 32, 32768)
 
 
 class _Parser(argparse.ArgumentParser):

@@ -5,6 +5,7 @@ import functools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
 import cv2
@@ -54,6 +55,25 @@ def date_taken(file: Path) -> str:
     return str(stamp or "")[:10].replace(":", "")
 
 
+def gps_position(file: Path) -> tuple[float, float, float | None] | None:
+    """The EXIF longitude and latitude, with their error in metres if it is stated. None without a fix."""
+    with _opened(file) as image:
+        tags = {ExifTags.GPSTAGS.get(key): v for key, v in image.getexif().get_ifd(ExifTags.IFD.GPSInfo).items()}
+    try:
+        longitude, latitude = (
+            float(np.dot(np.array(tags[name], float), (1, 1 / 60, 1 / 3600)))
+            * {plus: 1, minus: -1}[tags[f"{name}Ref"][:1].upper()]
+            for name, plus, minus in (("GPSLongitude", "E", "W"), ("GPSLatitude", "N", "S"))
+        )
+    except (KeyError, TypeError, ValueError):
+        return None
+    # Without a fix, cameras write zeros, or mark the position as void.
+    if not (abs(longitude) <= 180 and abs(latitude) <= 90 and (longitude or latitude)) or tags.get("GPSStatus") == "V":
+        return None
+    error = tags.get("GPSHPositioningError")
+    return longitude, latitude, float(error) if isinstance(error, Real) and 0 < float(error) < math.inf else None
+
+
 def read_stored_values(file: Path) -> np.ndarray:
     """A mask's values as they are stored, [H, W] or RGB [H, W, 3]: not scaled, and a palette's indexes."""
     with _opened(file) as image:
@@ -77,23 +97,24 @@ def as_picture(source: object, fit: tuple[int, int] | None = None) -> Picture:
     return Picture(pixels, (pixels.shape[1], pixels.shape[0]))
 
 
-def as_rgb(pixels: np.ndarray) -> np.ndarray:
-    """Grey, RGB or RGBA of any depth as 8-bit RGB. Alpha is dropped.
-
-    Full scale is the smallest of 8, 10, 12, 14 and 16 bits that holds the brightest value, since cameras store 10 and
-    12 bits in 16-bit files. Floating-point pixels that stay within 1 have 1 as their full scale.
-    """
+def as_rgb(pixels: np.ndarray, full: float | None = None) -> np.ndarray:
+    """Grey, RGB or RGBA of any depth as 8-bit RGB. Alpha is dropped. `full` is the value of white, if it is known."""
     layers = pixels[..., None] if pixels.ndim == 2 else pixels
     if layers.ndim != 3 or not 1 <= layers.shape[2] <= 4 or layers.size == 0:
         raise UserError(f"An image array is [height, width] or [height, width, 1 to 4 channels], not {pixels.shape}.")
     layers = layers[..., :3] if layers.shape[2] >= 3 else layers[..., :1].repeat(3, 2)
     if layers.dtype != np.uint8:
         values = np.nan_to_num(layers.astype(np.float32))
-        brightest = values.max()
-        scales = [1] * (layers.dtype.kind in "fb") + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-        full = next((scale for scale in scales if brightest <= scale), brightest)
-        layers = np.rint(values.clip(0) * (255 / full)).astype(np.uint8)
+        layers = np.rint(values * (255 / (full or full_scale(layers)))).clip(0, 255).astype(np.uint8)
     return np.ascontiguousarray(layers)
+
+
+def full_scale(pixels: np.ndarray) -> float:
+    """The smallest of 8, 10, 12, 14 and 16 bits that holds the brightest value, since cameras store 10 and 12 bits in
+    16-bit files. Floating-point pixels that stay within 1 have 1 as their full scale."""
+    brightest = float(np.nan_to_num(pixels).max())
+    scales = [1] * (pixels.dtype.kind in "fb") + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+    return next((scale for scale in scales if brightest <= scale), brightest)
 
 
 def write_image(file: Path, pixels: np.ndarray) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,15 @@ from weedling.utils.inference.detections import Detections
 
 CONFIDENCES = np.linspace(0, 1, 501)
 MATCH_IOU = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Mistake:
+    photo: Path
+    box: np.ndarray  # Corners, as fractions of the photo
+    kind: int
+    text: str
+    weight: float  # How bad it is
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +72,28 @@ class Evaluation:
         precision = np.divide(true, true + false, out=np.ones_like(true), where=true + false > 0)
         recall = true / np.maximum(self.instances, 1)[:, None]
         return {"precision": precision, "recall": recall, "F1": 2 * precision * recall / (precision + recall + 1e-12)}
+
+    def mistakes(self) -> tuple[list[Mistake], list[Mistake]]:
+        """At the confidence with the best F1: missed plants, largest first, and false boxes, surest first."""
+        misses, alarms = [], []
+        for record, (boxes, kinds, detections) in zip(self.records, self._photos(), strict=True):
+            sure = detections[detections.scores >= self.figures["confidence"]]
+            matched = _match(boxes, kinds, sure, by_class=True)
+            for index in np.setdiff1d(np.flatnonzero(kinds != IGNORE), matched):
+                box, kind = record.boxes[index], kinds[index]
+                misses.append(Mistake(record.image, box, kind, self.names[kind], float(area(box))))
+            for index in np.flatnonzero(matched == UNMATCHED):
+                kind, score = sure.classes[index], float(sure.scores[index])
+                alarms.append(
+                    Mistake(
+                        record.image,
+                        sure.boxes[index] / (sure.size * 2),
+                        kind,
+                        f"{self.names[kind]} {score:.2f}",
+                        score,
+                    )
+                )
+        return sorted(misses, key=lambda each: -each.weight), sorted(alarms, key=lambda each: -each.weight)
 
     def interval(self, draws: int = 60) -> list[float]:
         """The 5th and 95th percentiles of AP when the photos are drawn again, with replacement."""

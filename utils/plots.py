@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -66,7 +67,34 @@ def plot_results(file: Path, rows: Sequence[dict[str, float]], title: str = "") 
             axes.set_ylim(bottom=0)
         figure.suptitle(title)
         figure.subplots_adjust(0.05, 0.5 / figure.get_figheight(), 0.98, 1 - 0.6 / figure.get_figheight(), 0.2, 0.3)
-        _save(figure, file)
+        save_figure(figure, file)
+
+
+def plot_sprayer(file: Path, curves: dict[str, list[Any]], title: str = "") -> None:
+    """Weeds hit, crop plants hit and ground sprayed, when every weed class has the same threshold."""
+    figure = Figure((8, 5))
+    axes = figure.add_axes(
+        (0.08, 0.1, 0.64, 0.82), xlabel="confidence", ylabel="share", xlim=(0, 1), ylim=(0, 1.01), title=title
+    )
+    shown = [
+        key for key in sorted(curves, key=lambda key: "/" in key) if key != "confidence" and curves[key][0] is not None
+    ]
+    with rc_context({"text.parse_math": False}):
+        lines = [
+            axes.plot(
+                curves["confidence"], curves[key], "--" if "/" in key else "-", linewidth=1 if "/" in key else 2.5
+            )[0]
+            for key in shown
+        ]
+        labels = [f"{key[4:]} hit" if "/" in key else key.replace("_", " ") for key in shown]
+        axes.legend(
+            lines[:MOST_LEGEND_ENTRIES],
+            labels[:MOST_LEGEND_ENTRIES],
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            fontsize=8,
+        )
+        save_figure(figure, file)
 
 
 def _curves(file: Path, x: np.ndarray, lines: np.ndarray, names: list[str], across: str, up: str, title: str) -> None:
@@ -76,7 +104,7 @@ def _curves(file: Path, x: np.ndarray, lines: np.ndarray, names: list[str], acro
         drawn = [*axes.plot(x, lines.T, linewidth=1), *axes.plot(x, lines.mean(0), "k", linewidth=2.5)]
         first = 0 if len(names) <= MOST_LEGEND_ENTRIES else len(names)
         axes.legend(drawn[first:], [*names[first:], "all classes"], loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
-    _save(figure, file)
+    save_figure(figure, file)
 
 
 def _confusion(file: Path, matrix: np.ndarray, names: list[str], title: str) -> None:
@@ -94,10 +122,10 @@ def _confusion(file: Path, matrix: np.ndarray, names: list[str], title: str) -> 
         for row, column in zip(*np.nonzero(matrix), strict=True):
             shade = "white" if shares[row, column] > 0.5 else "black"
             axes.text(column, row, matrix[row, column], ha="center", va="center", color=shade, fontsize=8)
-    _save(figure, file)
+    save_figure(figure, file)
 
 
-def _save(figure: Figure, file: Path) -> None:
+def save_figure(figure: Figure, file: Path) -> None:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=100, pil_kwargs={"compress_level": 1})
     write_whole(file, buffer.getbuffer())

@@ -18,12 +18,15 @@ from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, write_skipped, write_whole
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.job import output_names, save_rows
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.inference.options import ValOptions
+from weedling.utils.inference.outputs import save_rows
+from weedling.utils.inference.sources import output_names
+from weedling.utils.inference.tiling import TiledDetector, with_tiles
 from weedling.utils.metrics import Evaluation
 from weedling.utils.parallel import threads_for
 from weedling.utils.runs import chosen_weights, run_of
+from weedling.utils.sprayer import Sprayer, crop_classes
 from weedling.utils.yamls import read_yaml
 
 
@@ -34,7 +37,16 @@ def validate(options: ValOptions) -> dict[str, Any]:
     callers = threads_for(len(getattr(dataset, options.task)), options.workers)
     backend = open_backend(weights, options.device, options.half, callers)
     suppression = Suppression(options.conf_thres, options.iou_thres, options.max_det, agnostic=options.single_cls)
-    detector = Detector(backend, options.imgsz, suppression, options.batch_size, options.workers)
+    detector = with_tiles(
+        Detector(backend, options.imgsz, suppression, options.batch_size, options.workers), options.tile
+    )
+    given = dataset.spec.crops if options.crops is None else options.crops
+    crops = crop_classes([*dataset.names, *detector.names], given, backend.info.crops)
+    if options.target_recall is not None and (crops is None or options.single_cls):
+        raise UserError(
+            f"--target-recall needs to know weeds from crops. Add `crops: [...]` to {dataset.file}, or give "
+            "--crops, without --single-cls."
+        )
     if options.conf_thres > 0.01:
         warn(f"--conf-thres {options.conf_thres} cuts off the end of the precision curve, so AP will be too low.")
     skipped: dict[Path, str] = {}
@@ -55,8 +67,29 @@ def validate(options: ValOptions) -> dict[str, Any]:
         from weedling.utils.plots import plot_evaluation
 
         plot_evaluation(folder, evaluation, "synthetic data" * dataset.synthetic)
+    if crops is not None and evaluation.names != ONE_CLASS:
+        _set_sprayer(folder, evaluation, crops, options, detector.names, "synthetic data" * dataset.synthetic)
     say(f"{'These scores are synthetic. ' * dataset.synthetic}{each:.1f} ms a photo. Saved in {folder}")
     return figures
+
+
+def _set_sprayer(
+    folder: Path,
+    evaluation: Evaluation,
+    crops: tuple[str, ...],
+    options: ValOptions,
+    known: tuple[str, ...],
+    title: str,
+) -> None:
+    spared = [name for name in evaluation.names if Classes(crops, {}, [], []).knows(name)]
+    sprayer = Sprayer(evaluation, spared, 0.9 if options.target_recall is None else options.target_recall)
+    sprayer.save(folder, known)
+    say("\n".join(sprayer.lines()))
+    say(f"  For detect.py: --thresholds {folder / 'thresholds.yaml'}")
+    if not options.noplots:
+        from weedling.utils.plots import plot_sprayer
+
+        plot_sprayer(folder / "sprayer.png", sprayer.figures()["curves"], title)
 
 
 def dataset_for(weights: str, data: str | None, download: bool = False) -> Dataset:
@@ -73,7 +106,7 @@ def dataset_for(weights: str, data: str | None, download: bool = False) -> Datas
 
 
 def evaluate(
-    detector: Detector, dataset: Dataset, task: str, skipped: dict[Path, str], one_class: bool = False
+    detector: Detector | TiledDetector, dataset: Dataset, task: str, skipped: dict[Path, str], one_class: bool = False
 ) -> Evaluation:
     """Score in the model's class numbers. The dataset's classes that the model lacks follow those, and score 0."""
     records = read_records(dataset, getattr(dataset, task), skipped)

@@ -1,6 +1,7 @@
 """Checks of the data before training. Those that need pixels work on a sample, and say so."""
 
 import bisect
+import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -32,6 +33,15 @@ def missing_classes(division: Division, names: Sequence[str]) -> list[str]:
     return [name for name, count in zip(names, class_counts(division.labeled, len(names)), strict=True) if not count]
 
 
+def photo_side(records: list[Record]) -> int | None:
+    """The usual long side of the photos, in pixels."""
+    found = []
+    for record in spread(records, VAL_SAMPLE):
+        with contextlib.suppress(UserError):  # It is reported when training wants its pixels.
+            found.append(max(image_geometry(record.image)[0]))
+    return int(np.median(found)) if found else None
+
+
 def plant_sizes(records: list[Record], imgsz: int) -> np.ndarray:
     """Width and height [N, 2] of the plants in a sample of the records, with a photo's long side at `imgsz`."""
     sizes = [np.zeros((0, 2))]
@@ -59,7 +69,7 @@ def _small_plants(division: Division, imgsz: int, scale: int) -> str | None:
     sample = f" (in a sample of {SIZE_SAMPLE} photos)" * (len(division.labeled) > SIZE_SAMPLE)
     return (
         f"{share:.0%} of the labelled plants{sample} are under {SMALL} pixels across at --imgsz {imgsz}, "
-        f"too small to find well. Try --imgsz {enough}, or cut the photos into tiles."
+        f"too small to find well. Try --imgsz {enough}, or --tile."
     )
 
 

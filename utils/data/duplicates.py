@@ -55,6 +55,20 @@ def near_duplicates(photos: Sequence[Path], others: Sequence[Path]) -> dict[Path
     return {photo: other for photo, other in zip(photos, ahead(twin, photos), strict=True) if other}
 
 
+class Grounds:
+    """Photos that all show different ground."""
+
+    def __init__(self, photos: Sequence[Path]) -> None:
+        self._known = [sides[0] for sides in ahead(lambda photo: _features(photo, mirrors=(False,)), photos)]
+
+    def admit(self, photo: Path) -> bool:
+        """Add a photo, unless it shows the ground of one that is here."""
+        views = _features(photo, mirrors=(False, True))
+        if is_new := not any(_same_ground(view, known) for view in views for known in self._known):
+            self._known.append(views[0])
+        return is_new
+
+
 def _features(photo: Path, mirrors: Sequence[bool]) -> list[Features]:
     try:
         fitted = letterbox(read_image(photo, (SIDE, SIDE)), (SIDE, SIDE))

@@ -46,19 +46,19 @@ def walk(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> Iterator[Path]:
                 yield here / name
 
 
-def list_photos(source: Path, root: Path | None = None) -> list[Path]:
+def list_photos(source: Path, root: Path | None = None, suffixes: frozenset[str] = SUFFIXES) -> list[Path]:
     """The photos of a folder, of a list file or of one photo, each once.
 
     A list's entries are relative to the list, or else to `root`. A bare name or stem is looked for in all of `root`.
     """
     if source.is_dir():
-        return list(walk(source))
+        return list(walk(source, suffixes))
     if not source.exists():
         raise UserError(f"There is no file or folder {source}.")
-    if source.suffix.lower() in SUFFIXES:
+    if source.suffix.lower() in suffixes:
         return [source]
     if source.suffix.lower() not in (".txt", ".csv", ".lst", ".list", ""):
-        raise UserError(f"{source} is not a folder, a .txt list of photos, or a photo ({' '.join(sorted(SUFFIXES))}).")
+        raise UserError(f"{source} is not a folder, a .txt list of photos, or a photo ({' '.join(sorted(suffixes))}).")
     finder = _Finder(source, root or source.parent)
     entries = (
         (number, line.strip().strip("\ufeff\"'")) for number, line in enumerate(read_text(source).split("\n"), 1)

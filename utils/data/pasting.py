@@ -76,7 +76,7 @@ class Paster:
 
 def _varied(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Turned, perhaps mirrored, and from half to 1.2 times the size."""
-    turned = np.rot90(pixels[:: rng.choice([-1, 1])], rng.integers(4))
+    turned = np.rot90(pixels[:: rng.choice([-1, 1])], int(rng.integers(4)))
     size = np.maximum(np.array(turned.shape[1::-1]) * rng.uniform(0.5, 1.2), 5).astype(int)
     return cv2.resize(np.ascontiguousarray(turned), size.tolist(), interpolation=cv2.INTER_LINEAR)
 

@@ -20,7 +20,7 @@ CHOICES = {
     "empty": (None, "background", "unlabeled"),
 }
 KEYS = (*PARTS, *CHOICES, "path", "names", "nc", "labels", "attribute", "min_area", "aliases", "ignore", "drop")
-KEYS += ("split", "source", "download", "folds", "synthetic")
+KEYS += ("split", "source", "download", "folds", "synthetic", "crops")
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,7 @@ class Spec:
     origin: Origin | None
     folds: str | None
     synthetic: bool
+    crops: list[str] | None  # The classes not to spray
     from_roboflow: bool
 
 
@@ -107,6 +108,7 @@ def read_spec(name: str, *folders: Path) -> Spec:
         origin=_origin(fields),
         folds=fields.text("folds"),
         synthetic=(fields.text("synthetic") or "").lower() == "true",
+        crops=fields.texts("crops") if "crops" in values else None,
         from_roboflow="roboflow" in values,
     )
     if not 0 <= spec.val_share < 1:

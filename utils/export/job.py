@@ -25,6 +25,7 @@ from weedling.utils.inference.backends import Backend, open_backend, predict
 from weedling.utils.inference.detector import Detector, input_shape
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import VALIDATION
+from weedling.utils.inference.tiling import with_tiles
 from weedling.utils.optional import require
 from weedling.utils.runs import chosen_weights
 from weedling.utils.scoring import dataset_for, evaluate
@@ -176,7 +177,7 @@ class _Job:
     def _ap(self, backend: Backend) -> float:
         assert self.dataset
         detector = Detector(backend, [side // self.info.scale for side in self.info.shape], VALIDATION)
-        return evaluate(detector, self.dataset, "val", {}).figures["AP"]
+        return evaluate(with_tiles(detector, None), self.dataset, "val", {}).figures["AP"]
 
     def explain_device(self, written: list[Path]) -> None:
         """Leave an ONNX file from which the device can build the engine, and say how."""

@@ -1,7 +1,7 @@
 """What is known of a network besides its weights, and how exported files carry it."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,9 @@ class ModelInfo:
     batch: int | None = None  # The number of images that it takes, if that and `shape` are fixed
     layout: str = "yolov5"
     precision: str = "fp32"
+    tile: int | None = None  # The long side, in their own pixels, of the photos or tiles that it learnt from
+    tiled: bool = False  # Whether those were tiles
+    crops: tuple[str, ...] | None = None  # The classes not to spray, if its dataset said
 
     @property
     def fixed(self) -> bool:
@@ -33,7 +36,13 @@ class ModelInfo:
     def metadata(self) -> dict[str, Any]:
         """Under the keys that YOLOv5 and Ultralytics read, and a few of our own."""
         shared = {"names": dict(enumerate(self.names)), "stride": self.stride, "imgsz": list(self.shape)}
-        own = {"dynamic": not self.fixed, "scale": self.scale, "layout": self.layout, "precision": self.precision}
+        own: dict[str, Any] = {
+            "dynamic": not self.fixed,
+            "scale": self.scale,
+            "layout": self.layout,
+            "precision": self.precision,
+        }
+        own |= {"tile": self.tile, "tiled": self.tiled, "crops": None if self.crops is None else list(self.crops)}
         return shared | {"batch": self.batch or 1, "task": "detect"} | own
 
     @classmethod
@@ -53,6 +62,7 @@ class ModelInfo:
                 None if value("dynamic") else value("batch"),
                 metadata["layout"],
                 metadata["precision"],
+                **noted(lambda key: value(key) if key in metadata else None),
             )
         except (KeyError, ValueError, SyntaxError, TypeError, AttributeError):
             raise UserError(
@@ -67,6 +77,12 @@ class ModelInfo:
         if not file.exists():
             raise UserError(f"{file} is missing. export.py writes it with the model: copy the two together.")
         return cls.from_metadata(read_yaml(file), file)
+
+
+def noted(get: Callable[[str], Any]) -> dict[str, Any]:
+    """ModelInfo's last fields, which a file may lack."""
+    crops = None if get("crops") is None else tuple(map(str, get("crops")))
+    return {"tile": int(get("tile") or 0) or None, "tiled": bool(get("tiled")), "crops": crops}
 
 
 def as_input(images: np.ndarray) -> np.ndarray:

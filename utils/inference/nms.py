@@ -17,6 +17,7 @@ class Suppression:
     max_det: int = 1000
     agnostic: bool = False  # Whether boxes of different classes suppress each other
     classes: tuple[int, ...] | None = None
+    thresholds: tuple[float, ...] | None = None  # Each class's own least score, none of them below `conf_thres`
 
 
 VALIDATION = Suppression(conf_thres=0.001, iou_thres=0.6, max_det=300)
@@ -39,6 +40,8 @@ def survivors(rows: np.ndarray, settings: Suppression) -> np.ndarray:
     classes = rows[:, 5:].argmax(1)
     scores = rows[:, 4] * rows[np.arange(len(rows)), 5 + classes]
     wanted = (scores > settings.conf_thres) & np.isfinite(rows[:, :4]).all(1)
+    if settings.thresholds:
+        wanted &= scores > np.take(settings.thresholds, classes)
     if settings.classes is not None:
         wanted &= np.isin(classes, settings.classes)
     order = np.flatnonzero(wanted)

@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from weedling.utils.cli import COUNT, INDEX, SHARE, SIDE, option
+from weedling.utils.cli import COUNT, INDEX, SHARE, SIDE, TILE, number, option
+
+METRES = number(float, 0, 10_000)
 
 
 @dataclass(frozen=True)
@@ -17,20 +19,45 @@ class _Inference:
     workers: int = option(8, "most threads that decode photos", type=INDEX)
     save_txt: bool = option(False, "write each photo's boxes to labels/<stem>.txt")
     save_conf: bool = option(False, "end each row there with its score")
+    tile: int | None = option(
+        None,
+        "work in overlapping tiles of this many photo pixels, or with no number, at the scale that the model learnt",
+        type=TILE,
+        nargs="?",
+        const=0,
+    )
+    crops: tuple[str, ...] | None = option(None, "the classes not to spray (default: the dataset's `crops`)", nargs="*")
     name: str = option("exp", "this run's folder in --project")
     exist_ok: bool = option(False, "write over a run of that name")
 
 
 @dataclass(frozen=True)
 class DetectOptions(_Inference):
-    source: str | None = option(None, "a photo, a folder, a list file or a quoted pattern", required=True)
+    source: str | None = option(
+        None,
+        "a photo, video or GeoTIFF; a folder, list or quoted pattern of them; a camera's number, a stream's URL or "
+        "a GStreamer pipeline",
+        required=True,
+    )
     conf_thres: float = option(0.25, "least score", "--conf", type=SHARE)
+    thresholds: str | None = option(None, "least scores by class: the thresholds.yaml that val.py writes")
     iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=SHARE)
     max_det: int = option(1000, "most boxes a photo", type=COUNT)
     classes: tuple[int, ...] | None = option(None, "keep only these classes", type=INDEX, nargs="+")
     agnostic_nms: bool = option(False, "let boxes of different classes suppress each other")
     save_format: int = option(0, "rows of --save-txt: 0 is centre and size, 1 is corners", type=int, choices=(0, 1))
-    nosave: bool = option(False, "write no pictures")
+    vid_stride: int = option(1, "take every this many frames", type=COUNT)
+    save_csv: bool = option(False, "write every box to predictions.csv")
+    save_json: bool = option(False, "write every image's boxes to predictions.json")
+    save_crop: bool = option(False, "write each box's pixels to crops/<class>/")
+    save_geojson: bool = option(False, "write the plants' places to detections.geojson, and a spray map")
+    cell: float = option(1.0, "side of the spray map's cells, in metres", type=number(float, 0.01))
+    buffer: float = option(0.25, "metres to spray around a weed; never less than --position-error", type=METRES)
+    position_error: float | None = option(
+        None, "in metres (default: 1 for a GeoTIFF; a photo's own, or 5)", type=METRES
+    )
+    footprint: float = option(0.0, "metres of ground along a photo's short side, if it is known", type=METRES)
+    nosave: bool = option(False, "write no pictures or videos")
     line_thickness: int | None = option(None, "in pixels (default: to suit the photo)", type=COUNT)
     hide_labels: bool = option(False, "draw boxes without captions")
     hide_conf: bool = option(False, "leave scores out of the captions")
@@ -45,6 +72,9 @@ class ValOptions(_Inference):
     conf_thres: float = option(0.001, "least score", "--conf", type=SHARE)
     iou_thres: float = option(0.6, "overlap at which the weaker box is suppressed", "--iou", type=SHARE)
     max_det: int = option(300, "most boxes a photo", type=COUNT)
+    target_recall: float | None = option(
+        None, "share of each weed to hit, which sets the thresholds (default: 0.9)", type=SHARE
+    )
     single_cls: bool = option(False, "treat all classes as one")
     verbose: bool = option(False, "print each class even when there are more than 50")
     save_json: bool = option(False, "write the detections as COCO results")

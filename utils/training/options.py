@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from weedling.utils.cli import COUNT, INDEX, SIDE, number, option
+from weedling.utils.cli import COUNT, INDEX, SIDE, TILE, number, option
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,13 @@ class TrainOptions:
     )
     imgsz: int | None = option(
         None, "side of the base scale, in pixels (default: 640)", "--img", "--img-size", type=SIDE
+    )
+    tile: int | None = option(
+        None,
+        "learn from overlapping tiles of this many photo pixels, or with no number, at full resolution",
+        type=TILE,
+        nargs="?",
+        const=0,
     )
     steps: int | None = option(None, "length in optimiser steps (default: to suit the data)", type=COUNT)
     epochs: int | None = option(None, "length in passes over the photos", type=COUNT)

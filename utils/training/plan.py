@@ -11,13 +11,16 @@ import yaml
 
 from weedling.models.releases import find_weights
 from weedling.models.yolo import DEFAULT_CONFIG, read_config
+from weedling.utils.data.audit import photo_side
 from weedling.utils.data.dataset import Dataset, open_dataset
 from weedling.utils.data.division import Division, divide, saved_division
 from weedling.utils.data.records import ONE_CLASS, as_one_class, class_counts
 from weedling.utils.data.synthetic import demo_field
+from weedling.utils.data.tiling import Tiling
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
 from weedling.utils.runs import is_run
+from weedling.utils.sprayer import crop_classes
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.recipe import Recipe, build, read_recipe
@@ -38,6 +41,24 @@ class Plan:
     @property
     def names(self) -> tuple[str, ...]:
         return ONE_CLASS if self.options.single_cls else self.dataset.names
+
+    @property
+    def seen_side(self) -> int:
+        """A whole photo's long side at the base scale of the network's input."""
+        assert self.options.imgsz
+        tile = self.options.tile
+        return (
+            round(self.options.imgsz * (photo_side(self.division.labeled) or tile) / tile)
+            if tile
+            else self.options.imgsz
+        )
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        """What the model is to remember of its training."""
+        crops = None if self.options.single_cls else crop_classes(self.names, self.dataset.spec.crops)
+        tile = self.options.tile or photo_side(self.division.labeled)
+        return {"tile": tile, "tiled": bool(self.options.tile), "crops": None if crops is None else list(crops)}
 
     def save(self, folder: Path) -> None:
         """opt.yaml comes last, since it marks a run that can be resumed."""
@@ -72,6 +93,8 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         weights = str(find_weights(weights).absolute())
     cfg = str(Path(options.cfg).absolute()) if Path(options.cfg).is_file() else options.cfg
     cfg = cfg or "yolov5n" * (options.recipe == "demo" and not weights)
+    if options.tile == 0:
+        options = replace(options, tile=(options.imgsz or 0) * max(recipe.scales))
     options = replace(options, data=str(dataset.file), weights=weights, cfg=cfg, scales=recipe.scales)
     return Plan(options, recipe, dataset, division)
 
@@ -81,7 +104,8 @@ def with_length(plan: Plan, method: type[Supervised], batch_size: int) -> Plan:
     options, default = replace(plan.options, batch_size=batch_size), plan.recipe.length
     method.check(plan.division, batch_size)
     if not options.steps and not options.minutes:
-        steps = math.ceil((options.epochs or default.epochs) * method.epoch_steps(plan.division, batch_size))
+        division = Tiling(plan.division, options.tile, Path()).division if options.tile else plan.division
+        steps = math.ceil((options.epochs or default.epochs) * method.epoch_steps(division, batch_size))
         options = replace(
             options, steps=steps if options.epochs else max(1, default.min_steps, min(steps, default.max_steps))
         )

@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from weedling.utils.console import say, warn
 from weedling.utils.data.audit import plant_sizes
 from weedling.utils.data.cache import photo_cache
 from weedling.utils.data.store import Loading
+from weedling.utils.data.tiling import Tiling
 from weedling.utils.devices import describe, training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, read_text, write_whole
@@ -24,10 +26,12 @@ from weedling.utils.training.loop import Loop, Pacing
 from weedling.utils.training.objective import Setup, Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, with_length
+from weedling.utils.training.report import write_report
 from weedling.utils.training.schedule import Clock
 from weedling.utils.training.start import fit_anchors, freeze, pretrained_part, spare, starting_model
 
 FEW_STEPS = 300
+TILES = ".tiles"  # In the run's folder, while it lasts
 PREPARING_TIME = 0.25  # The most of --minutes that goes on features
 BASELINE_TIME = 0.45  # The share of --minutes that is left for --baseline
 
@@ -49,18 +53,21 @@ def train(options: TrainOptions, method: type[Supervised], script: str, started:
         folder = ranks.on_first(lambda: begun[2] if begun else find_run(options))
         plan, model = begun[:2] if begun else (saved_plan(folder, options, method), None)
         plan = replace(plan, findings=ranks.on_first(lambda: summary.introduce(plan)))
-        run = Run(plan, method, folder, ranks.own_device(plan.options.device), (script, folder))
+        run = Run(_tiled(plan, folder), method, folder, ranks.own_device(plan.options.device), (script, folder))
         with_baseline = getattr(plan.options, "baseline", False)
         seconds = plan.options.minutes and 60 * plan.options.minutes * (1 - BASELINE_TIME * with_baseline)
         result = _fit(run, Clock(plan.options.steps, seconds, started), model)
         if with_baseline and "baseline" not in result:
             say("\nTraining on the labels alone, for comparison.")
-            alone = replace(plan, recipe=labels_alone(plan.recipe))
+            alone = replace(run.plan, recipe=labels_alone(plan.recipe))
             baseline = _fit(
                 replace(run, plan=alone, method=Supervised, folder=folder / "baseline"), Clock(result["steps"], None)
             )
             result["baseline"] = {key: baseline[key] for key in ("AP", "AP50", "best", "last", "steps")}
+            ranks.on_first(lambda: write_report(folder, result, run.plan, None))
             ranks.on_first(lambda: _write_summary(folder, result))
+        if plan.options.tile:
+            ranks.on_first(lambda: shutil.rmtree(folder / TILES, ignore_errors=True))
     summary.conclude(result, folder, plan)
     return result
 
@@ -75,8 +82,9 @@ def begin(options: TrainOptions, method: type[Supervised], device: torch.device)
     plan = with_length(plan, method, batch_size)
     folder = new_run_folder(options.project, options.name, options.exist_ok, plan.dataset.folders)
     for earlier in (folder, folder / "baseline"):  # What --exist-ok replaces must not pass for this run's.
-        for name in ("opt.yaml", "summary.json", "weights/last.pt"):
+        for name in ("opt.yaml", "summary.json", "report.html", "weights/last.pt"):
             (earlier / name).unlink(missing_ok=True)
+    shutil.rmtree(folder / TILES, ignore_errors=True)
     plan.save(folder)
     return plan, model, folder
 
@@ -122,13 +130,28 @@ def assemble(run: Run, clock: Clock, model: Model) -> Loop:
     return Loop(run.method(setup), average, clock, pacing, run.folder, run.resume)
 
 
+def _tiled(plan: Plan, folder: Path) -> Plan:
+    """With --tile, the plan for the photos' tiles, which are cut now."""
+    if not plan.options.tile:
+        return plan
+    tiling = Tiling(plan.division, plan.options.tile, folder / TILES)
+    ranks.on_first(lambda: tiling.write((plan.options.imgsz or 0) * max(plan.recipe.scales)))
+    division = tiling.division
+    say(
+        f"Tiles of {tiling.side} px: {len(division.labeled)} labelled, {len(division.unlabeled)} unlabelled, "
+        f"{len(division.val)} for validation."
+    )
+    return replace(plan, division=division)
+
+
 def _starting_model(plan: Plan) -> Model:
     options = plan.options
     assert options.imgsz
     torch.manual_seed(options.seed)
     model = starting_model(options.weights or "", options.cfg, plan.names, plan.recipe.scales, options.imgsz)
+    model.notes = plan.notes
     if model.head.anchored and not options.noautoanchor:
-        fit_anchors(model, plant_sizes(plan.division.labeled, model.imgsz), plan.recipe.loss.anchor_t)
+        fit_anchors(model, plant_sizes(plan.division.labeled, plan.seen_side), plan.recipe.loss.anchor_t)
     freeze(model, options.freeze)
     return model
 
@@ -164,6 +187,7 @@ def _finish(run: Run, loop: Loop) -> dict[str, Any]:
     if not run.plan.options.noplots:
         summary.draw(run.folder, evaluation, loop.history, run.plan)
     result = summary.gather(loop, run.plan, evaluation)
+    write_report(run.folder, result, run.plan, evaluation)
     _write_summary(run.folder, result)
     save_checkpoint(weights / "last.pt", loop.average.model)
     return result

@@ -28,8 +28,7 @@ def introduce(plan: Plan) -> list[str]:
     )
     counts = class_counts(division.labeled, len(plan.names))
     say(f"  Labelled boxes: {some([f'{name} {count}' for name, count in zip(plan.names, counts, strict=True)], 12)}.")
-    assert plan.options.imgsz
-    findings = audit(division, plan.names, plan.options.imgsz, max(plan.recipe.scales))
+    findings = audit(division, plan.names, plan.seen_side, max(plan.recipe.scales))
     for finding in findings:
         warn(finding)
     return findings
@@ -86,6 +85,7 @@ def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
         say(f"  {label:<14}AP {100 * row['AP']:4.1f}  AP50 {100 * row['AP50']:4.1f}  {remark}".rstrip())
 
     say(f"\n{result['steps']:,} steps in {result['seconds'] / 60:.1f} minutes. Saved in {folder}")
+    say(f"Report: {folder / 'report.html'}")
     for message in result["warnings"]:
         warn(message)
     if result["skipped_photos"]:
@@ -96,9 +96,10 @@ def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
         say("No labelled plant was held out, so there is no estimate of accuracy. best.pt is the last averaged model.")
         say(f"Next: {command('detect', '--weights', weights, '--source', photos)}")
         return
-    if not plan.options.noplots:
-        say(f"Picture of detections: {folder / 'val_batch0_pred.jpg'}")
-    say(f"Scores on {result['val']} {'synthetic ' * result['synthetic']}validation photos, in percent:")
+    say(
+        f"Scores on {result['val']} {'synthetic ' * result['synthetic']}validation "
+        f"{'tiles' if plan.options.tile else 'photos'}, in percent:"
+    )
     gains = []
     for label, row in (("burn-in", result["burn_in"]), ("labels alone", result.get("baseline"))):
         if row:

@@ -1,0 +1,133 @@
+"""Picking, the report, and the sprayer's settings."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import fingerprint, run, write
+from test_sources import film
+
+from weedling.utils.data.dataset import open_dataset
+from weedling.utils.data.records import Record
+from weedling.utils.data.synthetic import draw_scene
+from weedling.utils.errors import UserError
+from weedling.utils.inference.detections import Detections
+from weedling.utils.metrics import Evaluation
+from weedling.utils.picking.choosing import Plants, doubt, ranked
+from weedling.utils.sprayer import Sprayer
+
+NAMES = ("maize", "dock", "grass")
+
+
+def test_a_sprayers_rates_and_thresholds():
+    def box(column):
+        return [10 * column, 0, 10 * column + 10, 10]
+
+    record = Record(Path("a.jpg"), np.array([box(n) for n in range(5)]) / 100, np.array([1, 1, 2, 2, 0]))
+    rows = [(box(4), 0.95, 0), (box(0), 0.905, 1), (box(2), 0.705, 2), (box(4), 0.505, 2), (box(1), 0.305, 1)]
+    found = Detections(*(np.array(column) for column in zip(*rows, strict=True)), NAMES, (100, 100))
+    evaluation = Evaluation(NAMES, [record], [found])
+    half, every = (Sprayer(evaluation, ["maize"], target).figures() for target in (0.5, 1))
+    assert [row["threshold"] for row in half["per_class"].values()] == [0.9, 0.7]
+    assert (half["weeds_hit"], half["crops_hit"], half["ground_sprayed"]) == pytest.approx((0.5, 0, 0.02), abs=1e-3)
+    assert every["per_class"]["dock"] == {"threshold": 0.3, "hit": 1, "reached": True}
+    assert every["per_class"]["grass"] == {"threshold": 0.7, "hit": 0.5, "reached": False}
+    at = {key: values[39] for key, values in half["curves"].items()}
+    assert (at["confidence"], at["weeds_hit"], at["crops_hit"], at["ground_sprayed"]) == pytest.approx(
+        (0.4, 0.5, 1, 0.03), abs=1e-3
+    )
+
+
+def test_detect_uses_the_thresholds_that_val_sets(trained, field):
+    run("val", "--target-recall 0.3", weights=trained, data=field)
+    least = {
+        name: row["threshold"]
+        for name, row in json.loads(Path("runs/val/exp/sprayer.json").read_text())["per_class"].items()
+    }
+    assert list(least) == ["broadleaf_weed", "grass_weed"] and Path("runs/val/exp/sprayer.png").exists()
+
+    def plants(flags):
+        folder = run(
+            "detect", f"--save-json --nosave --iou 1 {flags}", weights=trained, source=field.parent / "images/val"
+        )
+        return [
+            (each["name"], each["confidence"])
+            for entry in json.loads((folder / "predictions.json").read_text())
+            for each in entry["detections"]
+        ]
+
+    expected = [(name, score) for name, score in plants("--conf 0.01") if score > least.get(name, 0.25)]
+    assert plants("--thresholds runs/val/exp/thresholds.yaml") == expected != []
+    for content, cause in (("thistle: 0.2", "no class 'thistle'"), ("crop: high", "number from 0 to 1")):
+        with pytest.raises(UserError, match=cause):
+            plants(f"--thresholds {write(Path('t.yaml'), content)}")
+    with pytest.raises(UserError, match="'rice' is not one of the classes"):
+        run("val", "--crops rice", weights=trained, data=field)
+
+
+def test_the_report_is_one_page_with_nothing_to_run_or_fetch(field, trained, tmp_path):
+    keys = {"path": str(field.parent), "train": "images/train", "val": "images/val", "names": ["<script>", "b", "c"]}
+    flags = "--labeled 8 --imgsz 96 --steps 6 --recipe paper --scales 1 --baseline"
+    summary = run("train_ssod", flags, data=write(tmp_path / "d.yaml", keys), weights=trained)
+    page = Path("runs/train/exp/report.html").read_text()
+    gain = abs(100 * (summary["last"]["AP"] - summary["baseline"]["last"]["AP"]))
+    assert f" {gain:.1f} AP, comparing" in page and "&lt;script&gt;" in page and "<script" not in page
+    assert page.count("<figure>") >= 8 and set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
+
+
+def test_picking_covers_every_kind_of_plant_that_has_no_label_yet():
+    kinds = np.array([0] * 30 + [1] * 8 + [2] * 2)
+    vectors = np.eye(8)[kinds] + np.random.default_rng(0).normal(0, 0.03, (40, 8))
+    plants = Plants(
+        np.arange(40), (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32), np.ones(40)
+    )
+    for labelled, expected in (([], [0, 1, 2]), ([3], [1, 2, 0])):
+        order = list(
+            ranked(plants, np.isin(np.arange(40), labelled), np.random.default_rng(0), lambda index: index != 39)
+        )
+        assert kinds[order[:3]].tolist() == expected and sorted(order + labelled) == list(range(39))
+    sure, unsure, rare = doubt(np.array([0.95, 0.5, 0.5]), np.array([0, 0, 1]), np.array([100, 4]))
+    assert sure < unsure < rare
+
+
+def test_two_rounds_of_picking_labelling_and_training(hub, trained, tmp_path):
+    scenes = [draw_scene((320, 240), np.random.default_rng(seed), 12)[0] for seed in range(10)]
+    for number, pixels in enumerate(scenes[:7]):
+        Image.fromarray(pixels).save(write(tmp_path / f"photos/camera {number % 2}/IMG_{number // 2}.png", b""))
+    shutil.copy(tmp_path / "photos/camera 0/IMG_0.png", tmp_path / "photos/copy.png")
+    film(tmp_path / "photos/walk.mp4", scenes[7:])
+    write(tmp_path / "photos/bad.jpg", b"cut")
+    before, names = fingerprint(tmp_path / "photos"), "--names crop broadleaf_weed grass_weed"
+    flags = f"--source {tmp_path / 'photos'} --imgsz 96 --vid-stride 1 {names}"
+    assert len(run("pick", f"{flags} --count 50 --name all")) == 10  # Not the copy
+    first = run("pick", f"{flags} --count 4")
+    assert first == [Path(line) for line in Path("runs/pick/exp/picked.txt").read_text().splitlines()]
+
+    tasks = json.loads(Path("runs/pick/exp/label_studio.json").read_text())
+    value = {"x": 10, "y": 20, "width": 30, "height": 40, "rectanglelabels": ["crop"]}
+    drawn = [{"result": [{"type": "rectanglelabels", "original_width": 320, "original_height": 240, "value": value}]}]
+    write(Path("runs/pick/exp/labels.json"), [task | {"annotations": drawn} for task in tasks])
+    training = "--imgsz 96 --steps 2 --recipe paper --scales 1 --noplots"
+    summary = run(
+        "train_ssod", f"{training} --data runs/pick/exp/data.yaml --labeled runs/pick/exp/picked.txt", weights=trained
+    )
+    assert (summary["labeled"], summary["unlabeled"]) == (4, 8)
+
+    second = run("pick", f"{flags} --count 3 --weights runs/train/exp/weights/best.pt")
+    predictions = [
+        each
+        for task in json.loads(Path("runs/pick/exp2/label_studio.json").read_text())
+        for each in task["predictions"]
+    ]
+    assert not set(first) & set(second) and {each["model_version"] for each in predictions} == {"model-labelled"}
+    shutil.copy("runs/pick/exp2/cvat.xml", "runs/pick/exp2/labels.xml")
+    dataset = open_dataset("runs/pick/exp2/data.yaml")
+    assert set(filter(dataset.annotations.has, dataset.train)) == {*first, *second}
+    assert sum(len(dataset.annotations.read(photo).boxes) for photo in second) == sum(
+        len(each["result"]) for each in predictions
+    )
+    assert fingerprint(tmp_path / "photos") == before

@@ -1,0 +1,200 @@
+"""Tiles, orthomosaics and maps, mostly with a stand-in network that finds squares of pure colour exactly."""
+
+import json
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import shapefile
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import ExifTags, Image
+from support import fingerprint, run, write
+
+import weedling
+from weedling.utils.boxes import to_centred
+from weedling.utils.data.division import Division
+from weedling.utils.data.records import IGNORE, Record
+from weedling.utils.data.synthetic import write_field
+from weedling.utils.data.tiling import Tiling
+from weedling.utils.errors import UserError
+from weedling.utils.images import read_image
+from weedling.utils.inference import job
+from weedling.utils.inference.detector import Detector
+from weedling.utils.inference.info import ModelInfo
+from weedling.utils.inference.tiling import TiledDetector
+from weedling.utils.mapping.ground import Plane
+from weedling.utils.tiles import windows
+
+SOIL = (120, 100, 80)
+
+
+class Squares:
+    """Red is the crop. Green and blue are both the weed, so that two can touch."""
+
+    info, batch_size, callers = ModelInfo(("maize", "weed"), (128, 128), 32, tile=128, crops=("maize",)), 4, 1
+
+    def __call__(self, images):
+        rows = np.zeros((len(images), 50, 7), np.float32)
+        for image, own in zip(images, rows, strict=True):
+            found = [
+                [x + w / 2, y + h / 2, w, h, 0.9, channel == 0, channel > 0]
+                for channel in range(3)
+                for x, y, w, h, _ in cv2.connectedComponentsWithStats((image[..., channel] > 220).astype(np.uint8))[2][
+                    1:
+                ]
+            ]
+            own[: len(found)] = np.reshape(found, (-1, 7))
+        return rows
+
+
+def scene(size, *plants):
+    pixels = np.full((size[1], size[0], 3), SOIL, np.uint8)
+    for left, top, right, bottom, channel in plants:
+        pixels[top:bottom, left:right] = 255 * np.eye(3)[channel]
+    return pixels
+
+
+@pytest.fixture
+def squares(monkeypatch):
+    monkeypatch.setattr(job, "open_backend", lambda *_: Squares())
+
+
+@given(st.integers(1, 900), st.integers(1, 900), st.integers(32, 300))
+def test_tiles_cover_the_frame_and_overlap(width, height, side):
+    tiles = windows((width, height), side)
+    for axis, length in enumerate((width, height)):
+        starts, ends = np.unique(tiles[:, axis]), np.unique(tiles[:, axis + 2])
+        assert starts[0] == 0 and ends[-1] == length and (ends[:-1] - starts[1:] >= side / 4 - 1).all()
+
+
+@given(st.integers(0, 200), st.integers(0, 150), st.integers(6, 170), st.integers(6, 170))
+def test_a_plant_on_seams_gives_one_box_and_touching_plants_stay_two(x, y, width, height):
+    plants = [(x, y, x + width, y + height, 1), (x + width, y, x + width + 20, y + height, 2)]
+    found = TiledDetector(Detector(Squares(), workers=0), 128)(scene((400, 330), *plants))
+    np.testing.assert_allclose(sorted(found.boxes.tolist()), [plant[:4] for plant in plants], atol=0.01)
+
+
+@pytest.mark.parametrize("size", [(40, 30), (30, 40), (30, 300), (1, 1), (500, 500)])
+def test_small_and_blank_frames_work(size):
+    detector = TiledDetector(Detector(Squares()), 128)
+    assert len(detector(scene(size))) == 0
+    if min(size) > 1:
+        np.testing.assert_allclose(detector(scene(size, (5, 8, 25, 20, 1))).boxes, [[5, 8, 25, 20]], atol=0.01)
+
+
+@pytest.mark.parametrize("size", [(600, 400), (150, 100)])
+def test_training_tiles_keep_their_plants_boxes_and_scale(tmp_path, size):
+    box = np.array([120, 40, 150, 80]) if size[0] < 200 else np.array([190, 40, 240, 80])
+    Image.fromarray(scene(size, (*box, 1))).save(file := tmp_path / "a.png")
+    record = Record(file, box[None] / (size * 2), np.array([1]))
+    tiling = Tiling(Division([record], [file], [], {}), 200, tmp_path / "tiles")
+    tiling.write(100)
+    assert len(tiling.division.unlabeled) == len(tiling.division.labeled) == len(windows(size, 200))
+    for tile in tiling.division.labeled:
+        pixels = read_image(tile.image).pixels
+        x, y, w, h = cv2.boundingRect((pixels[..., 1] > 180).astype(np.uint8))
+        assert max(pixels.shape) == 100 and len(tile.boxes) == bool(w)
+        if w:
+            np.testing.assert_allclose(tile.boxes[0] * (pixels.shape[1::-1] * 2), [x, y, x + w, y + h], atol=1.1)
+            assert tile.classes[0] == (IGNORE if w < 7 else 1)
+
+
+def test_a_model_trained_on_tiles_uses_them_everywhere(trained, tmp_path):
+    data = write_field(tmp_path / "set", 6, 2, (220, 160))
+    before = fingerprint(data.parent)
+    summary = run(
+        "train_ssod", "--tile --imgsz 96 --steps 4 --labeled 2 --recipe paper --scales 1", data=data, weights=trained
+    )
+    weights = Path("runs/train/exp/weights/best.pt")
+    assert (summary["labeled"], summary["unlabeled"]) == (12, 24) and not list(weights.parent.parent.glob(".tiles"))
+    for file in (weights, *run("export", output=".")):
+        detector = weedling.load(file)
+        assert detector.side == 96 and detector.backend.info.crops == ("crop",)
+    assert (
+        run("val", "--noplots")["AP"]
+        == run("val", "--noplots --tile 96")["AP"]
+        != run("val", "--noplots --tile 220")["AP"]
+    )
+    assert fingerprint(data.parent) == before and weedling.load(trained, tile=0).side == 128
+
+
+def statuses_at(folder, points):
+    """By the GeoJSON, after checking that the Shapefile says the same."""
+    features = json.loads((folder / "spray_map.geojson").read_text())["features"]
+    with shapefile.Reader(folder / "spray_map.shp") as shapes:
+        assert [record.as_dict() for record in shapes.records()] == [feature["properties"] for feature in features]
+        bounds = np.array([shape.bbox for shape in shapes.shapes()])
+    np.testing.assert_allclose(
+        bounds[:, :2], [feature["geometry"]["coordinates"][0][0] for feature in features], atol=1e-9, rtol=0
+    )
+    inside = [np.flatnonzero(((bounds[:, :2] <= point) & (point < bounds[:, 2:])).all(1)) for point in points]
+    return [features[at[0]]["properties"]["status"] if len(at) else "outside" for at in inside]
+
+
+@pytest.mark.parametrize(("dtype", "blank"), [("uint8", "alpha"), ("uint8", "white"), ("uint16", "nodata")])
+def test_a_southern_orthomosaic_is_mapped_to_the_pixel(squares, tmp_path, dtype, blank):
+    rasterio = pytest.importorskip("rasterio")
+    from rasterio.warp import transform
+
+    plants = [(100, 100, 110, 110, 1), (400, 90, 420, 110, 0), (186, 300, 200, 310, 1)]
+    pixels = np.dstack([scene((800, 500), *plants), np.full((500, 800), 255)]).astype(dtype)
+    pixels[250:, 500:] = 255 * (blank == "white")
+    pixels = pixels[..., : 3 + (blank == "alpha")] * (16 if dtype == "uint16" else 1)
+    across, down = 0.05 * np.cos(0.35), 0.05 * np.sin(0.35)  # Pixels of 5 cm, and not north up
+    place = rasterio.Affine(across, down, 612_000, down, -across, 6_150_000)
+    settings = {
+        "crs": "EPSG:32755",
+        "transform": place,
+        "nodata": 0 if blank == "nodata" else None,
+        "photometric": "RGB",
+    }
+    settings |= {"BIGTIFF": "YES", "alpha": "YES"} if blank == "alpha" else {}
+    with rasterio.open(
+        file := tmp_path / "o.tif", "w", "GTiff", 800, 500, pixels.shape[2], dtype=dtype, **settings
+    ) as out:
+        out.write(np.moveaxis(pixels, 2, 0))
+
+    def degrees(points):
+        return np.column_stack(
+            transform(
+                "EPSG:32755", "EPSG:4326", *rasterio.transform.xy(place, *np.transpose(points)[::-1], offset="ul")
+            )
+        )
+
+    folder = run("detect", "--save-geojson --save-crop --cell 0.5 --position-error 2 --weights x", source=file)
+    features = json.loads((folder / "detections.geojson").read_text())["features"]
+    true = degrees(to_centred(np.array(plants, float)[:, :4])[:, :2])
+    found = Plane(*true[0]).to_metres(np.array([each["geometry"]["coordinates"] for each in features]))
+    assert len(found) == 3 and {each["properties"]["position"] for each in features} == {"geotiff"}
+    assert all(np.hypot(*(found - point).T).min() < 0.05 for point in Plane(*true[0]).to_metres(true))
+    places = {(105, 105): "spray", (143, 105): "spray", (175, 105): "clean", (410, 100): "clean"}
+    places |= {(700, 400): "not surveyed", (502, 400): "not surveyed", (400, -3): "not surveyed"}
+    assert statuses_at(folder, degrees(list(places))) == list(places.values())
+    assert (folder / "spray_map.png").exists() and len(list(folder.glob("crops/*/*"))) == 3
+
+
+def located(file, pixels, seconds_south, error=None):
+    exif = Image.Exif()
+    gps = {1: "S", 2: (33.0, 30.0, seconds_south), 3: "W", 4: (60.0, 15.0, 0.0)} | ({31: error} if error else {})
+    exif[ExifTags.IFD.GPSInfo] = gps
+    Image.fromarray(pixels).save(write(file, b""), exif=exif, quality=98)
+
+
+def test_photos_are_placed_by_their_gps_and_are_never_taken_for_clean_ground(squares, tmp_path, capsys):
+    located(tmp_path / "in/weed.jpg", scene((128, 96), (20, 20, 60, 60, 1)), 0.0, error=8.0)
+    located(tmp_path / "in/crop.jpg", scene((128, 96), (20, 20, 60, 60, 0)), 1.8)
+    Image.fromarray(scene((128, 96), (20, 20, 60, 60, 1))).save(tmp_path / "in/nowhere.jpg")
+    folder = run("detect", "--save-geojson --weights x --exist-ok", source=tmp_path / "in")
+    content, printed = json.loads((folder / "detections.geojson").read_text()), capsys.readouterr().out
+    assert [each["geometry"]["coordinates"] for each in content["features"]] == [[-60.25, -33.5005], [-60.25, -33.5]]
+    assert "not where the plant is" in content["note"] and "nowhere.jpg" in printed.partition("no position")[2]
+    points = Plane(-60.25, -33.5).to_degrees(np.array([(0, 7.9), (7.9, 0), (0, -12), (0.2, -55.4)]))
+    assert statuses_at(folder, points) == ["spray", "spray", "not surveyed", "not surveyed"]
+    run("detect", "--save-geojson --weights x --exist-ok --footprint 20 --position-error 1", source=tmp_path / "in")
+    assert statuses_at(folder, points)[3] == "clean"
+    run("detect", "--save-geojson --weights x --exist-ok --classes 0", source=tmp_path / "in")
+    assert not list(folder.glob("spray_map*")) and "No spray map" in capsys.readouterr().out
+    with pytest.raises(UserError, match="Nothing can be mapped"):
+        run("detect", "--save-geojson --weights x", source=tmp_path / "in/nowhere.jpg")

@@ -1,0 +1,142 @@
+"""Frames of video files and of live cameras."""
+
+import itertools
+import math
+import re
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from weedling.utils.console import say, warn
+from weedling.utils.errors import UserError
+
+VIDEO_SUFFIXES = frozenset(
+    [".asf", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"]
+)
+USUAL_RATE = 30.0
+PATIENCE_MS = 10_000  # For a stream to open, and for its next frame
+RETRY_SECONDS = (0.5, 10)  # At first, and at most
+
+
+class Video:
+    """Iterates over each `stride`th frame, upright and RGB, with its number, counted from 1."""
+
+    def __init__(self, file: Path, stride: int = 1) -> None:
+        self.file, self.stride = file, stride
+        self._capture = cv2.VideoCapture(str(file.absolute()), cv2.CAP_FFMPEG)
+        self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV's default differs between versions.
+        self.rate = _rate(self._capture) / stride
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
+        count, stated = 0, self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
+        try:
+            while self._capture.grab():
+                if count % self.stride == 0 and (frame := self._capture.retrieve()[1]) is not None:
+                    yield count + 1, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
+                count += 1
+        finally:
+            self._capture.release()
+        if not count:
+            raise UserError(f"{self.file} is empty, damaged or not a video.")
+        if count < 0.9 * stated - 2:
+            warn(f"{self.file} ends after {count} of its {stated:.0f} frames. It may be cut short.")
+
+
+def is_live(source: str) -> bool:
+    """A camera's number or device, a stream's URL, or a GStreamer pipeline."""
+    if source.startswith("/dev/video"):
+        return True
+    return (
+        bool(re.match(r"\d+$|(rtsps?|rtmp|https?|udp|tcp)://|.*\s!\s", source, re.I))
+        and not Path(source[:255]).exists()
+    )
+
+
+class Live:
+    """Iterates over a camera's newest frames for ever: those that came while the last was in use are dropped."""
+
+    def __init__(self, source: str, stride: int = 1) -> None:
+        self._source, self.stride = source, stride
+        self.name = re.sub(r"(?<=://)[^/\s]*@|\?\S*|(?<=user-pw=)\S+", "", source)  # Without passwords
+        if "!" in source.split() and not cv2.videoio_registry.hasBackend(cv2.CAP_GSTREAMER):
+            raise UserError(
+                "This OpenCV was built without GStreamer, so it can't run a pipeline. JetPack's own has it."
+            )
+        self._capture = self._open()
+        if not self._capture.isOpened():
+            raise UserError(
+                f"Can't open the camera {self.name}. Check that it is on, and that no other program has it."
+            )
+        self.rate = _rate(self._capture) / stride
+        self._newest: tuple[int, np.ndarray] | None = None
+        self._arrived, self._stopped = threading.Condition(), threading.Event()
+
+    def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
+        reader = threading.Thread(target=self._read, daemon=True)
+        reader.start()
+        try:
+            while reader.is_alive():
+                with self._arrived:
+                    self._arrived.wait_for(lambda: self._newest is not None, 0.2)
+                    newest, self._newest = self._newest, None
+                if newest:
+                    yield newest[0], cv2.cvtColor(newest[1], cv2.COLOR_BGR2RGB)
+        finally:
+            self._stopped.set()
+            reader.join(1)
+
+    def _open(self) -> cv2.VideoCapture:
+        if number := re.fullmatch(r"(?:/dev/video)?(\d+)", self._source):
+            return cv2.VideoCapture(int(number[1]))
+        if "!" in self._source.split():
+            return cv2.VideoCapture(self._source, cv2.CAP_GSTREAMER)
+        limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, PATIENCE_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, PATIENCE_MS]
+        return cv2.VideoCapture(self._source, cv2.CAP_FFMPEG, limits)
+
+    def _read(self) -> None:
+        numbers, failures = itertools.count(1), 0
+        while not self._stopped.is_set():
+            if (frame := self._capture.read()[1]) is None:
+                if not failures:
+                    warn(f"Lost {self.name}. Reconnecting.")
+                self._capture.release()
+                if not self._stopped.wait(min(RETRY_SECONDS[0] * 2 ** min(failures, 10), RETRY_SECONDS[1])):
+                    self._capture, failures = self._open(), failures + 1
+                continue
+            if failures:
+                say(f"{self.name} is back.")
+            number, failures = next(numbers), 0
+            if (number - 1) % self.stride == 0:
+                with self._arrived:
+                    self._newest = number, frame
+                    self._arrived.notify()
+        self._capture.release()
+
+
+class VideoWriter:
+    """An MP4 file, whose size is that of the first frame."""
+
+    def __init__(self, file: Path, rate: float) -> None:
+        self.file, self.rate = file, rate
+        self._writer: cv2.VideoWriter | None = None
+
+    def write(self, pixels: np.ndarray) -> None:
+        if self._writer is None:
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            self._size = pixels.shape[1::-1]
+            self._writer = cv2.VideoWriter(str(self.file), cv2.VideoWriter.fourcc(*"mp4v"), self.rate, self._size)
+            if not self._writer.isOpened():
+                raise OSError(f"Can't write the video {self.file}. Give --nosave to do without it.")
+        self._writer.write(cv2.cvtColor(cv2.resize(pixels, self._size), cv2.COLOR_RGB2BGR))
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.release()
+
+
+def _rate(capture: cv2.VideoCapture) -> float:
+    rate = capture.get(cv2.CAP_PROP_FPS)
+    return rate if math.isfinite(rate) and 0 < rate <= 1000 else USUAL_RATE

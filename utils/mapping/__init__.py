@@ -1,0 +1,1 @@
+"""From detections to places on the ground, and to a map that a sprayer can follow."""

@@ -1,0 +1,140 @@
+"""GeoTIFF orthomosaics, which are read by window and never whole."""
+
+import contextlib
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from PIL import TiffImagePlugin
+
+from weedling.utils.errors import UserError
+from weedling.utils.images import as_rgb, full_scale
+from weedling.utils.inference.letterbox import GREY
+from weedling.utils.optional import require
+
+GEO_KEYS = 34735  # The TIFF tag
+CACHE_BYTES = 400_000_000  # GDAL's default is a twentieth of the machine's memory
+OVERVIEW = 4096
+SPECK = 15  # Pixels
+MOST_BLOCKS = 4000  # Along a side, in the record of what is blank
+WGS84 = "EPSG:4326"
+
+
+def is_orthomosaic(file: Path) -> bool:
+    """Whether it is a TIFF with a coordinate system, from its first directory alone."""
+    if file.suffix.lower() not in (".tif", ".tiff"):
+        return False
+    with (
+        contextlib.suppress(OSError, SyntaxError, struct.error),
+        file.open("rb") as stream,
+    ):  # The photo reader reports it.
+        header = stream.read(8)
+        tags = TiffImagePlugin.ImageFileDirectory_v2(header + stream.read(8) * (header[2:3] == b"+"))
+        stream.seek(tags.next)
+        tags.load(stream)
+        return GEO_KEYS in tags
+    return False
+
+
+class Orthomosaic(contextlib.ExitStack):
+    """A canvas for `TiledDetector`. It remembers which of the ground that it has handed out had pixels."""
+
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        self.file = file
+        self._rasterio = require("rasterio", f"{file.name} is a GeoTIFF, which")
+        self._warp = require("rasterio.warp", "A GeoTIFF")
+        with self._reading():
+            self._data = self._rasterio.open(file, driver="GTiff")
+        self.enter_context(self._rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES))
+        self.callback(self._data.close)
+        self.size: tuple[int, int] = (self._data.width, self._data.height)
+        roles = [role.name for role in self._data.colorinterp]
+        colours = [index for index, role in enumerate(roles, 1) if role != "alpha"]
+        named = [roles.index(role) + 1 for role in ("red", "green", "blue") if role in roles]
+        if len(named) < 3 and (len(colours) not in (1, 3) or "palette" in roles):
+            self.close()
+            raise UserError(
+                f"{file} doesn't say which of its {len(roles)} bands are red, green and blue. Export it as RGB."
+            )
+        self._bands = named if len(named) == 3 else colours
+        self._block = -(-max(self.size) // MOST_BLOCKS)
+        self._blank = np.zeros([-(-side // self._block) for side in self.size[::-1]], bool)
+        self._full: float | None = None
+        if self._data.dtypes[0] != "uint8":  # One scale for every tile
+            self._full = full_scale(self._read(self._shrunk(1024))[0])
+
+    def window(self, box: np.ndarray) -> np.ndarray | None:
+        left, top, right, bottom = box.tolist()
+        values, valid = self._read(window=((top, bottom), (left, right)))
+        if not valid.all():
+            rows, columns = (np.arange(start, end) // self._block for start, end in ((top, bottom), (left, right)))
+            starts = [np.flatnonzero(np.diff(each, prepend=-1)) for each in (rows, columns)]
+            blank = np.logical_or.reduceat(np.logical_or.reduceat(~valid, starts[0], 0), starts[1], 1)
+            self._blank[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] |= blank
+        return self._pixels(values, valid) if valid.any() else None
+
+    def overview(self) -> np.ndarray:
+        return self._pixels(*self._read(self._shrunk(OVERVIEW)))
+
+    def to_degrees(self, points: np.ndarray) -> np.ndarray:
+        """Pixel coordinates [N, 2] as longitude and latitude."""
+        return self._transformed(self._data.crs, WGS84, _moved(points, self._data.transform))
+
+    def covers(self, corners: np.ndarray) -> np.ndarray:
+        """Whether each patch of ground [N, 4, 2], given by its corners in degrees, had pixels all over."""
+        return self._within(self.to_pixels(corners.reshape(-1, 2)).reshape(corners.shape))
+
+    def to_pixels(self, degrees: np.ndarray) -> np.ndarray:
+        return _moved(self._transformed(WGS84, self._data.crs, degrees), ~self._data.transform)
+
+    def _within(self, corners: np.ndarray) -> np.ndarray:
+        low, high = corners.min(1), corners.max(1)
+        inside = (low >= 0).all(1) & (high <= self.size).all(1)
+        (left, top), (right, bottom) = (
+            np.where(inside[:, None], each, 0).astype(int).T
+            for each in (low // self._block, np.ceil(high / self._block))
+        )
+        sums = np.pad(self._blank, (1, 0)).cumsum(0, np.int32).cumsum(1, np.int32)
+        return inside & (sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left] == 0)
+
+    def _transformed(self, source: Any, target: Any, points: np.ndarray) -> np.ndarray:
+        crs = self._data.crs
+        if not crs or not (crs.is_geographic or crs.is_projected) or self._data.transform.is_identity:
+            raise UserError(f"{self.file} is not placed on the Earth. Export it with a coordinate system, such as UTM.")
+        return np.column_stack(self._warp.transform(source, target, *points.T)) if len(points) else points
+
+    def _shrunk(self, side: int) -> tuple[int, int]:
+        width, height = (max(1, round(each * min(1, side / max(self.size)))) for each in self.size)
+        return height, width
+
+    def _read(self, shape: tuple[int, int] | None = None, window: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Values [H, W, bands], 0 where there are none, and where there are."""
+        with self._reading():
+            values = self._data.read(self._bands, window=window, out_shape=shape and (len(self._bands), *shape))
+            valid = self._data.dataset_mask(window=window, out_shape=shape) > 0
+        if values.dtype.kind == "f":
+            valid &= np.isfinite(values).all(0)
+        else:  # Not every stitcher marks the margin that it fills with black or white. Shade and glare come in specks.
+            filled = ~values.any(0) | (values == np.iinfo(values.dtype).max).all(0)
+            if filled.any():
+                valid &= cv2.morphologyEx(filled.view(np.uint8), cv2.MORPH_OPEN, np.ones((SPECK, SPECK), np.uint8)) == 0
+        return np.moveaxis(values if valid.all() else np.where(valid, values, 0), 0, 2), valid
+
+    def _pixels(self, values: np.ndarray, valid: np.ndarray) -> np.ndarray:
+        pixels = as_rgb(values, self._full)
+        return pixels if valid.all() else np.where(valid[..., None], pixels, np.uint8(GREY))
+
+    @contextlib.contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except self._rasterio.errors.RasterioError as error:
+            raise UserError(f"Can't read {self.file}, which may be cut short: {error.__cause__ or error}") from None
+
+
+def _moved(points: np.ndarray, affine: Any) -> np.ndarray:
+    return points @ np.array([[affine.a, affine.d], [affine.b, affine.e]]) + (affine.c, affine.f)

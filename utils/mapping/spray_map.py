@@ -1,0 +1,112 @@
+"""A grid of ground to spray, ground that is clean and ground that no image showed, and its three files."""
+
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from weedling.utils.errors import UserError
+from weedling.utils.files import write_whole
+from weedling.utils.mapping.ground import Plane
+from weedling.utils.optional import require
+
+UNSURVEYED, CLEAN, SPRAY = range(3)
+STATUSES = ("not surveyed", "clean", "spray")
+RATES = (None, 0, 100)  # Percent. Where nothing is known, a terminal applies its own default.
+COLOURS = ("#bdbdbd", "#f3efe2", "#d7301f")
+MOST_CELLS = 4_000_000
+WGS84_TEXT = (
+    'GEOGCS["GCS_WGS_1984",DATUM["D_WGS_1984",SPHEROID["WGS_1984",6378137.0,298.257223563]],'
+    'PRIMEM["Greenwich",0.0],UNIT["Degree",0.0174532925199433]]'
+)
+
+
+class SprayMap:
+    """Square cells, by row from the south and column from the west. All begin as not surveyed."""
+
+    def __init__(self, plane: Plane, low: np.ndarray, high: np.ndarray, cell: float) -> None:
+        self.plane, self.cell, self.corner = plane, cell, np.floor(low / cell) * cell
+        columns, rows = np.maximum(np.ceil((high - self.corner) / cell), 1).astype(int).tolist()
+        if rows * columns > MOST_CELLS:
+            raise UserError(
+                f"The images span {high[0] - low[0]:,.0f} by {high[1] - low[1]:,.0f} m, which is over {MOST_CELLS:,} "
+                "cells. Map one field at a time, or give a larger --cell."
+            )
+        self.status = np.full((rows, columns), UNSURVEYED, np.uint8)
+
+    def corners(self, row: int) -> np.ndarray:
+        """Those of a row's cells [columns, 4, 2], in degrees."""
+        cells = np.column_stack([np.arange(self.status.shape[1]), np.full(self.status.shape[1], row)])
+        return self.plane.to_degrees(self.corner + self.cell * (cells[:, None] + [(0, 0), (1, 0), (1, 1), (0, 1)]))
+
+    def mark(self, centre: np.ndarray, radius: float, status: int) -> None:
+        """Every cell that a disc touches is sprayed, but only one that lies wholly in it is clean."""
+        low = np.maximum((centre - radius - self.corner) // self.cell, 0).astype(int)
+        high = np.minimum((centre + radius - self.corner) // self.cell + 1, self.status.shape[::-1]).astype(int)
+        half = self.cell / 2 * (-1 if status == SPRAY else 1)
+        east, north = (
+            (
+                np.abs(self.corner[axis] + self.cell * (np.arange(low[axis], high[axis]) + 0.5) - centre[axis]) + half
+            ).clip(0)
+            for axis in (0, 1)
+        )
+        place = self.status[low[1] : high[1], low[0] : high[0]]
+        np.maximum(place, (np.hypot(east, north[:, None]) <= radius) * np.uint8(status), out=place)
+
+    def areas(self) -> dict[str, float]:
+        """In square metres."""
+        return dict(zip(STATUSES, (np.bincount(self.status.ravel(), minlength=3) * self.cell**2).tolist(), strict=True))
+
+    def write(self, stem: Path, note: str) -> None:
+        shapefile = require("shapefile", "A Shapefile", "pyshp")
+        parts = {suffix: io.BytesIO() for suffix in ("shp", "shx", "dbf")}
+        features = []
+        with shapefile.Writer(shapeType=shapefile.POLYGON, **parts) as shapes:
+            shapes.field("status", "C", 12)
+            shapes.field("rate", "N", 5)
+            for status, ring in self._runs():
+                shapes.poly([ring[::-1]])  # Clockwise there, and the other way in GeoJSON
+                shapes.record(STATUSES[status], RATES[status])
+                geometry = {"type": "Polygon", "coordinates": [ring]}
+                features.append(
+                    {
+                        "type": "Feature",
+                        "geometry": geometry,
+                        "properties": {"status": STATUSES[status], "rate": RATES[status]},
+                    }
+                )
+        for suffix, part in parts.items():
+            write_whole(stem.with_suffix(f".{suffix}"), part.getvalue())
+        write_whole(stem.with_suffix(".prj"), WGS84_TEXT)
+        write_whole(
+            stem.with_suffix(".geojson"), json.dumps({"type": "FeatureCollection", "note": note, "features": features})
+        )
+        self._draw(stem.with_suffix(".png"))
+
+    def _runs(self) -> Iterator[tuple[int, list[list[float]]]]:
+        """Neighbours in a row that are alike make one rectangle, since terminals take only so many shapes."""
+        for row, statuses in enumerate(self.status):
+            corners, starts = self.corners(row).round(9), np.flatnonzero(np.diff(statuses.astype(int), prepend=-1))
+            for first, last in zip(starts, np.append(starts[1:], len(statuses)) - 1, strict=True):
+                yield int(statuses[first]), corners[[first, last, last, first, first], [0, 1, 2, 3, 0]].tolist()
+
+    def _draw(self, file: Path) -> None:
+        from matplotlib.colors import ListedColormap
+        from matplotlib.figure import Figure
+        from matplotlib.patches import Patch
+
+        from weedling.utils.plots import save_figure
+
+        figure = Figure((9, 7), layout="constrained")
+        longitude, latitude = self.plane.to_degrees(self.corner)
+        axes = figure.add_subplot(xlabel=f"metres east of {longitude:.6f}°", ylabel=f"metres north of {latitude:.6f}°")
+        height, width = np.array(self.status.shape) * self.cell
+        axes.imshow(self.status, ListedColormap(COLOURS), vmin=0, vmax=2, origin="lower", extent=(0, width, 0, height))
+        keys = [
+            Patch(facecolor=colour, edgecolor="k", label=f"{name}: {size:,.0f} m²")
+            for colour, (name, size) in zip(COLOURS, self.areas().items(), strict=True)
+        ]
+        figure.legend(handles=keys[::-1], loc="outside upper center", ncols=3)
+        save_figure(figure, file)

@@ -1,0 +1,145 @@
+"""Where the plants of a batch of images are, and which ground the images showed."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weedling.utils.boxes import to_centred
+from weedling.utils.console import say, some, warn
+from weedling.utils.errors import UserError
+from weedling.utils.files import write_whole
+from weedling.utils.images import gps_position
+from weedling.utils.inference.options import DetectOptions
+from weedling.utils.inference.outputs import Result
+from weedling.utils.mapping.ground import Plane
+from weedling.utils.mapping.orthomosaic import Orthomosaic
+from weedling.utils.mapping.spray_map import CLEAN, SPRAY, SprayMap
+from weedling.utils.optional import require
+
+PHOTO_ERROR, ORTHOMOSAIC_ERROR = 5.0, 1.0  # Metres, when neither the file nor the user says
+PHOTO_NOTE = (
+    "A point whose position is `photo` is where the camera was, to a few metres, and not where the plant is. "
+    "One whose position is `geotiff` is the middle of the plant's box."
+)
+MAP_SUFFIXES = (".geojson", ".shp", ".shx", ".dbf", ".prj", ".png")
+
+
+@dataclass(frozen=True, eq=False)
+class Placed:
+    """One image's plants on the Earth."""
+
+    result: Result
+    kind: str  # geotiff or photo
+    points: np.ndarray  # [N, 2] longitude and latitude
+    radii: np.ndarray  # [N] metres from its point within which a plant lies, if the position is right
+    error: float  # Of the position, in metres
+    outline: np.ndarray  # [M, 2] the image's corners, or a photo's position
+    covers: Callable[[np.ndarray], np.ndarray] | None
+
+
+class Survey:
+    def __init__(self, names: tuple[str, ...], crops: tuple[str, ...] | None, options: DetectOptions) -> None:
+        require("shapefile", "--save-geojson", "pyshp")
+        self.names, self.crops, self.options = names, crops, options
+        self.placed: list[Placed] = []
+        self.unplaced: list[str] = []
+
+    def add_photo(self, photo: Path, result: Result) -> None:
+        if not (position := gps_position(photo)):
+            self.unplaced.append(result.source)
+            return
+        *point, stated = position
+        error = (stated or PHOTO_ERROR) if self.options.position_error is None else self.options.position_error
+        count, size = len(result.found), result.found.size
+        radii = np.full(count, self.options.footprint * np.hypot(*size) / min(size) / 2)
+        self.placed.append(Placed(result, "photo", np.tile(point, (count, 1)), radii, error, np.array([point]), None))
+
+    def add_orthomosaic(self, mosaic: Orthomosaic, result: Result) -> None:
+        boxes = result.found.boxes.astype(float)
+        outline = mosaic.to_degrees(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * mosaic.size)
+        points, plane = mosaic.to_degrees(to_centred(boxes)[:, :2]), Plane(*outline[0])
+        radii = np.hypot(*(plane.to_metres(mosaic.to_degrees(boxes[:, :2])) - plane.to_metres(points)).T)
+        error = ORTHOMOSAIC_ERROR if self.options.position_error is None else self.options.position_error
+        self.placed.append(Placed(result, "geotiff", points, radii, error, outline, mosaic.covers))
+
+    def write(self, folder: Path) -> None:
+        for suffix in MAP_SUFFIXES:  # An earlier run's map must not pass for this one's.
+            (folder / f"spray_map{suffix}").unlink(missing_ok=True)
+        features = [feature for each in self.placed for feature in self._features(each)]
+        write_whole(
+            folder / "detections.geojson",
+            json.dumps({"type": "FeatureCollection", "note": PHOTO_NOTE, "features": features}),
+        )
+        if not self.placed:
+            raise UserError(
+                f"Nothing can be mapped: none of {some(self.unplaced, 3)} has a GPS position or a coordinate system."
+            )
+        if self.unplaced:
+            warn(f"{len(self.unplaced)} files have no position, and are not on the map: {some(self.unplaced, 3)}.")
+        if any(each.kind == "photo" for each in self.placed):
+            say("A photo's GPS position locates the photo, to a few metres, and not the plant.")
+        try:
+            grid = self._spray_map()
+        except UserError as error:
+            warn(f"No spray map was made. {error}")
+            return
+        grid.write(
+            folder / "spray_map",
+            f"From a model's detections. Left out as crops: {', '.join(self.crops or ()) or 'none'}.",
+        )
+        say(
+            "Spray map: "
+            f"{', '.join(f'{size:,.0f} square metres {name}' for name, size in reversed(grid.areas().items()))}."
+        )
+
+    def _features(self, placed: Placed) -> list[dict[str, Any]]:
+        found = placed.result.found
+        shared = {"source": placed.result.source, "position": placed.kind, "position_error_m": placed.error}
+        return [
+            {
+                "type": "Feature",
+                "geometry": {"type": "Point", "coordinates": point},
+                "properties": {
+                    "name": label,
+                    "confidence": round(score, 5),
+                    "crop": None if self.crops is None else label in self.crops,
+                }
+                | shared,
+            }
+            for point, label, score in zip(
+                placed.points.round(9).tolist(), found.labels, found.scores.tolist(), strict=True
+            )
+        ]
+
+    def _spray_map(self) -> SprayMap:
+        options = self.options
+        if self.crops is None:
+            raise UserError(
+                "It would spray the crop, which the model doesn't know: give --crops its classes, or nothing if "
+                "there is none."
+            )
+        weeds = [index for index, name in enumerate(self.names) if name not in self.crops]
+        if options.classes is not None and not set(options.classes).issuperset(weeds):
+            raise UserError("With --classes some weeds were not looked for, so no ground is known to be clean.")
+        plane, discs, extents = Plane(*self.placed[0].outline[0]), [], []
+        for each in self.placed:
+            chosen = np.isin(each.result.found.classes, weeds)
+            own = np.column_stack([plane.to_metres(each.points), each.radii + max(options.buffer, each.error)])[chosen]
+            discs.append(np.unique(own, axis=0))
+            reach = max(options.footprint / 2, options.cell) * (each.kind == "photo")
+            outline = plane.to_metres(each.outline)
+            extents += [outline - reach, outline + reach, own[:, :2] - own[:, 2:], own[:, :2] + own[:, 2:]]
+        grid = SprayMap(plane, np.concatenate(extents).min(0), np.concatenate(extents).max(0), options.cell)
+        for each in self.placed:
+            if each.covers:
+                for row, statuses in enumerate(grid.status):
+                    statuses[each.covers(grid.corners(row))] = CLEAN
+            elif (sure := options.footprint / 2 - each.error) > 0:  # What it shows wherever exactly it was taken
+                grid.mark(plane.to_metres(each.outline[0]), sure, CLEAN)
+        for east, north, radius in np.concatenate(discs):
+            grid.mark(np.array([east, north]), radius, SPRAY)
+        return grid

@@ -1,0 +1,1 @@
+"""Choosing the photos that are most worth labelling."""

@@ -1,0 +1,91 @@
+"""Labelling tasks for Label Studio and CVAT. Boxes in them are a model's, and are marked so."""
+
+import json
+import os
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from weedling.utils.files import write_whole
+from weedling.utils.images import read_image, write_image
+from weedling.utils.inference.detections import Detections
+from weedling.utils.parallel import ahead
+
+MARK = "model-labelled"
+
+
+@dataclass(frozen=True, eq=False)
+class Picked:
+    photo: Path
+    found: Detections  # Perhaps none
+
+
+def write_tasks(folder: Path, picked: Sequence[Picked], names: Sequence[str], roots: Sequence[Path]) -> None:
+    """Both tools get upright JPEG copies, since browsers may not show HEIC or TIFF, nor tools obey EXIF.
+
+    The copies keep their paths below the first of `roots` that holds them, by which an export finds the originals.
+    """
+    paths = [
+        item.photo.relative_to(next(filter(item.photo.is_relative_to, roots))).with_suffix(".jpg") for item in picked
+    ]
+    for _ in ahead(
+        lambda job: write_image(folder / "task" / job[1], read_image(job[0].photo).pixels),
+        zip(picked, paths, strict=True),
+    ):
+        pass
+    with zipfile.ZipFile(folder / "cvat_photos.zip", "w") as archive:
+        for path in dict.fromkeys(paths):
+            archive.write(folder / "task" / path, path.as_posix())
+    _label_studio(folder, picked, paths, names)
+    _cvat(folder, picked, paths, names)
+
+
+def _label_studio(folder: Path, picked: Sequence[Picked], paths: Sequence[Path], names: Sequence[str]) -> None:
+    tasks = []
+    for item, path in zip(picked, paths, strict=True):
+        found = item.found
+        results: list[dict[str, object]] = []
+        shared = {"from_name": "label", "to_name": "image", "type": "rectanglelabels"}
+        shared_size = {"original_width": found.size[0], "original_height": found.size[1]}
+        for (left, top, right, bottom), label, score in zip(
+            (100 * found.boxes / (found.size * 2)).tolist(), found.labels, found.scores.tolist(), strict=True
+        ):
+            value = {"x": left, "y": top, "width": right - left, "height": bottom - top, "rectanglelabels": [label]}
+            results.append({"id": f"model{len(results)}", "value": value, "score": score} | shared | shared_size)
+        address = f"/data/local-files/?d={quote(os.fsencode(f'task/{path.as_posix()}'))}"
+        tasks.append(
+            {"data": {"image": address}, "predictions": [{"model_version": MARK, "result": results}] * bool(results)}
+        )
+    write_whole(folder / "label_studio.json", json.dumps(tasks, indent=1))
+    view = Element("View")
+    SubElement(view, "Image", name="image", value="$image", zoom="true")
+    labels = SubElement(view, "RectangleLabels", name="label", toName="image")
+    for name in names:
+        SubElement(labels, "Label", value=name)
+    _write_xml(folder / "label_studio.xml", view)
+
+
+def _cvat(folder: Path, picked: Sequence[Picked], paths: Sequence[Path], names: Sequence[str]) -> None:
+    root = Element("annotations")
+    SubElement(root, "version").text = "1.1"
+    task = SubElement(SubElement(root, "meta"), "task")
+    SubElement(task, "name").text = f"Boxes whose source is auto are {MARK}"
+    labels = SubElement(task, "labels")
+    for name in names:
+        SubElement(SubElement(labels, "label"), "name").text = name
+    for number, (path, item) in enumerate(sorted(zip(paths, picked, strict=True), key=lambda pair: pair[0].as_posix())):
+        width, height = map(str, item.found.size)
+        image = SubElement(root, "image", id=str(number), name=path.as_posix(), width=width, height=height)
+        for box, label in zip(item.found.boxes, item.found.labels, strict=True):
+            corners = {key: f"{value:.2f}" for key, value in zip(("xtl", "ytl", "xbr", "ybr"), box, strict=True)}
+            SubElement(image, "box", corners, label=label, source="auto", occluded="0")
+    _write_xml(folder / "cvat.xml", root)
+    write_whole(folder / "cvat_labels.json", json.dumps([{"name": name, "attributes": []} for name in names]))
+
+
+def _write_xml(file: Path, root: Element) -> None:
+    indent(root)
+    write_whole(file, tostring(root, "unicode") + "\n")
