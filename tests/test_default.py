@@ -133,13 +133,15 @@ def test_muon_evens_out_singular_values_and_keeps_directions(seed, shape):
     assert values[0].diag().min() > 0.6 and values.max() < 1.25
 
 
-@pytest.mark.parametrize(("photos", "split"), [(6, {}), (30, {"val": 0})])
-def test_with_nothing_held_out_the_run_says_that_it_has_no_estimate(trained, tmp_path, capsys, photos, split):
-    small_field(tmp_path / "set", photos, 0)
+@pytest.mark.parametrize(("labelled", "split"), [(1, {}), (12, {"val": 0})])
+def test_with_nothing_held_out_the_run_says_that_it_has_no_estimate(trained, tmp_path, capsys, labelled, split):
+    small_field(tmp_path / "set", 20, 0)
+    for file in sorted(tmp_path.glob("set/labels/train/*"))[labelled:]:
+        file.unlink()
     keys = {"train": "images", "names": ["crop", "broadleaf_weed", "grass_weed"], "split": split}
-    flags = "--imgsz 96 --steps 6 --labeled 4 --recipe paper --scales 1 --baseline"
+    flags = "--imgsz 96 --steps 6 --recipe paper --scales 1 --baseline"
     summary = run("train_ssod", flags, data=write(tmp_path / "set/own.yaml", keys), weights=trained)
-    assert (summary["AP"], summary["val"], summary["unlabeled"]) == (None, 0, photos - 4)
+    assert (summary["AP"], summary["val"], summary["unlabeled"]) == (None, 0, 20 - labelled)
     assert "no estimate of accuracy" in capsys.readouterr().out
     assert weights_of(RUN / "weights/best.pt") == weights_of(RUN / "weights/last.pt")
 

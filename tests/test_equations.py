@@ -167,7 +167,7 @@ def test_thresholds_switched_off_stay_fixed():
 
 def test_equations_1_3_and_8_add_the_terms_up(field, trained, tmp_path):
     (tmp_path / "r.yaml").write_text(
-        "ssod: {burn_in: 0.2, ramp: 0.2, weight: 3, domain: {weight: 0.1}, mixpl: {mosaic_weight: 0.5}}"
+        "extends: paper\nssod: {burn_in: 0.2, ramp: 0.2, weight: 3, domain: {weight: 0.1}, mixpl: {mosaic_weight: 0.5}}"
     )
     values = {"data": field, "weights": trained, "recipe": tmp_path / "r.yaml"}
     options, cpu = parse(TrainOptions, "", words("--labeled 8 --imgsz 96 --scales 1", values)), torch.device("cpu")

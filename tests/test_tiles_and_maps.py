@@ -14,6 +14,7 @@ from support import fingerprint, run, write
 
 import weedling
 from weedling.utils.boxes import to_centred
+from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.division import Division
 from weedling.utils.data.records import IGNORE, Record
 from weedling.utils.data.synthetic import write_field
@@ -25,6 +26,7 @@ from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.tiling import TiledDetector
 from weedling.utils.mapping.ground import Plane
+from weedling.utils.scoring import evaluate
 from weedling.utils.tiles import windows
 
 SOIL = (120, 100, 80)
@@ -140,6 +142,7 @@ def test_a_southern_orthomosaic_is_mapped_to_the_pixel(squares, tmp_path, dtype,
 
     plants = [(100, 100, 110, 110, 1), (400, 90, 420, 110, 0), (186, 300, 200, 310, 1)]
     pixels = np.dstack([scene((800, 500), *plants), np.full((500, 800), 255)]).astype(dtype)
+    pixels[103:107, 173:177, :3] = 0  # Deep shade
     pixels[250:, 500:] = 255 * (blank == "white")
     pixels = pixels[..., : 3 + (blank == "alpha")] * (16 if dtype == "uint16" else 1)
     across, down = 0.05 * np.cos(0.35), 0.05 * np.sin(0.35)  # Pixels of 5 cm, and not north up
@@ -198,3 +201,14 @@ def test_photos_are_placed_by_their_gps_and_are_never_taken_for_clean_ground(squ
     assert not list(folder.glob("spray_map*")) and "No spray map" in capsys.readouterr().out
     with pytest.raises(UserError, match="Nothing can be mapped"):
         run("detect", "--save-geojson --weights x", source=tmp_path / "in/nowhere.jpg")
+
+
+def test_every_plant_of_a_large_frame_counts_towards_ap(tmp_path):
+    plants = [(x, y, x + 10, y + 10, 1) for x in range(5, 500, 40) for y in range(5, 500, 40)]
+    Image.fromarray(scene((512, 512), *plants)).save(write(tmp_path / "images/a.png", b""))
+    rows = to_centred(np.array(plants)[:, :4]) / 512
+    write(tmp_path / "labels/a.txt", "".join(f"1 {' '.join(map(str, row))}\n" for row in rows))
+    dataset = open_dataset(str(write(tmp_path / "d.yaml", {"val": "images", "names": ["maize", "weed"]})))
+    assert (
+        len(plants) > 100 and evaluate(TiledDetector(Detector(Squares()), 128), dataset, "val", {}).figures["AP"] == 1
+    )

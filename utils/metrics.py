@@ -14,6 +14,7 @@ from weedling.utils.inference.detections import Detections
 
 CONFIDENCES = np.linspace(0, 1, 501)
 MATCH_IOU = 0.5
+MOST_SCORED = 100  # COCO's
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Evaluation:
     names: Sequence[str]
     records: list[Record]
     detections: list[Detections]
+    most: int = MOST_SCORED  # Detections that AP counts, of a photo and class
 
     @cached_property
     def instances(self) -> np.ndarray:
@@ -39,7 +41,7 @@ class Evaluation:
 
     @cached_property
     def precision_at_recall(self) -> np.ndarray:
-        """COCO's table [10 IoU thresholds, 101 recalls, C], at 100 detections a photo and class; -1 without truth."""
+        """COCO's table [10 IoU thresholds, 101 recalls, C]; -1 without truth."""
         from hotcoco import COCO, COCOeval
 
         classes = range(len(self.names))
@@ -55,6 +57,7 @@ class Evaluation:
         categories = [{"id": index, "name": str(index)} for index in classes]
         coco = COCO.from_arrays(images, categories, table[:, 0], table[:, 6], table[:, 1:5], iscrowd=table[:, 5] > 0)
         evaluator: Any = COCOeval(coco, coco.load_res(np.concatenate(found)), "bbox")
+        evaluator.params.max_dets = [1, 10, self.most]
         evaluator.evaluate()
         evaluator.accumulate()
         return np.asarray(evaluator.eval["precision"])[:, :, :, 0, -1]

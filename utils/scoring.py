@@ -1,6 +1,7 @@
 """val.py's job: scoring any model on a dataset's photos."""
 
 import json
+import math
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +24,7 @@ from weedling.utils.inference.options import ValOptions
 from weedling.utils.inference.outputs import save_rows
 from weedling.utils.inference.sources import output_names
 from weedling.utils.inference.tiling import TiledDetector, with_tiles
-from weedling.utils.metrics import Evaluation
+from weedling.utils.metrics import MOST_SCORED, Evaluation
 from weedling.utils.parallel import threads_for
 from weedling.utils.runs import chosen_weights, run_of
 from weedling.utils.sprayer import Sprayer, crop_classes
@@ -124,7 +125,10 @@ def evaluate(
         else:
             kept.append(record)
             detections.append(replace(found, classes=0 * found.classes) if names == ONE_CLASS else found)
-    evaluation = Evaluation(names, kept, detections)
+    tiles = 1  # A large frame may have as many detections scored as the photos that would fill it.
+    if isinstance(detector, TiledDetector):
+        tiles = max((math.ceil(math.prod(found.size) / detector.side**2) for found in detections), default=1)
+    evaluation = Evaluation(names, kept, detections, MOST_SCORED * tiles)
     if not evaluation.instances.any():
         raise UserError(f"{dataset.file} has no `{task}` photo with a labelled box, so nothing can be scored.")
     return evaluation

@@ -20,8 +20,6 @@ from weedling.utils.data.spec import PARTS, Spec, read_spec
 from weedling.utils.data.splitting import hold_out
 from weedling.utils.errors import UserError
 
-ENOUGH_TO_SPLIT = 10  # Labelled photos. One held out of fewer would cost much and tell nothing.
-
 
 @dataclass(frozen=True)
 class Dataset:
@@ -155,8 +153,8 @@ def _separated(dataset: Dataset) -> Dataset:
         warn(f"{len(both)} training photos are also there to score on, and are left out of training: {some(both, 3)}.")
     train = [photo for photo in dataset.train if photo not in scored]
     labelled = set() if dataset.val else set(filter(dataset.annotations.has, train))
-    if labelled and (len(labelled) < ENOUGH_TO_SPLIT or not dataset.spec.val_share):
-        say(f"{dataset.file.name} has no `val`, and all of its {len(labelled)} labelled photos are kept for training.")
+    if len(labelled) == 1 or (labelled and not dataset.spec.val_share):
+        say(f"{dataset.file.name} has no `val`, and no labelled photo is held out.")
         dataset = replace(dataset, own_split=True)
     elif labelled:
         held, how = hold_out([*train, *dataset.unlabeled], labelled, dataset.root, dataset.spec)

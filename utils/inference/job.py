@@ -118,7 +118,7 @@ class _Job:
     def summary(self) -> str:
         total = ", ".join(f"{count} {name}" for name, count in self.counts.most_common(12)) or "nothing"
         each = 1000 * (time.monotonic() - self.started) / max(self.pictures, 1)
-        return f"Found {total} in {self.pictures} images, at {each:.1f} ms each."
+        return f"Found {total} in {self.pictures} image{'s' * (self.pictures != 1)}, at {each:.1f} ms each."
 
     def _photos(self, named: dict[Path, str]) -> Iterator[tuple[Path, Detections | UserError]]:
         options, outputs = self.options, self.outputs

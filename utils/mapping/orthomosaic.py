@@ -3,6 +3,7 @@
 import contextlib
 import struct
 from collections.abc import Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -85,7 +86,7 @@ class Orthomosaic(contextlib.ExitStack):
         return self._transformed(self._data.crs, WGS84, _moved(points, self._data.transform))
 
     def covers(self, corners: np.ndarray) -> np.ndarray:
-        """Whether each patch of ground [N, 4, 2], given by its corners in degrees, had pixels all over."""
+        """Whether each patch of ground [N, 4, 2], given by its corners in degrees, had pixels all over. Ask last."""
         return self._within(self.to_pixels(corners.reshape(-1, 2)).reshape(corners.shape))
 
     def to_pixels(self, degrees: np.ndarray) -> np.ndarray:
@@ -98,8 +99,12 @@ class Orthomosaic(contextlib.ExitStack):
             np.where(inside[:, None], each, 0).astype(int).T
             for each in (low // self._block, np.ceil(high / self._block))
         )
-        sums = np.pad(self._blank, (1, 0)).cumsum(0, np.int32).cumsum(1, np.int32)
+        sums = self._blank_sums
         return inside & (sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left] == 0)
+
+    @cached_property
+    def _blank_sums(self) -> np.ndarray:
+        return cv2.integral(self._blank.view(np.uint8))
 
     def _transformed(self, source: Any, target: Any, points: np.ndarray) -> np.ndarray:
         crs = self._data.crs
@@ -121,7 +126,8 @@ class Orthomosaic(contextlib.ExitStack):
         else:  # Not every stitcher marks the margin that it fills with black or white. Shade and glare come in specks.
             filled = ~values.any(0) | (values == np.iinfo(values.dtype).max).all(0)
             if filled.any():
-                valid &= cv2.morphologyEx(filled.view(np.uint8), cv2.MORPH_OPEN, np.ones((SPECK, SPECK), np.uint8)) == 0
+                wide = cv2.morphologyEx(filled.view(np.uint8), cv2.MORPH_OPEN, np.ones((SPECK, SPECK), np.uint8)) > 0
+                valid = (valid | filled if self._data.nodata is not None else valid) & ~wide
         return np.moveaxis(values if valid.all() else np.where(valid, values, 0), 0, 2), valid
 
     def _pixels(self, values: np.ndarray, valid: np.ndarray) -> np.ndarray:

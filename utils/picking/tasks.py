@@ -43,18 +43,21 @@ def write_tasks(folder: Path, picked: Sequence[Picked], names: Sequence[str], ro
     _cvat(folder, picked, paths, names)
 
 
+def label_studio_boxes(found: Detections) -> list[dict[str, object]]:
+    shared = {"from_name": "label", "to_name": "image", "type": "rectanglelabels"}
+    size = {"original_width": found.size[0], "original_height": found.size[1]}
+    results: list[dict[str, object]] = []
+    percents = (100 * found.boxes / (found.size * 2)).tolist()
+    for (left, top, right, bottom), label, score in zip(percents, found.labels, found.scores.tolist(), strict=True):
+        value = {"x": left, "y": top, "width": right - left, "height": bottom - top, "rectanglelabels": [label]}
+        results.append({"id": f"box{len(results)}", "value": value, "score": score, **shared, **size})
+    return results
+
+
 def _label_studio(folder: Path, picked: Sequence[Picked], paths: Sequence[Path], names: Sequence[str]) -> None:
     tasks = []
     for item, path in zip(picked, paths, strict=True):
-        found = item.found
-        results: list[dict[str, object]] = []
-        shared = {"from_name": "label", "to_name": "image", "type": "rectanglelabels"}
-        shared_size = {"original_width": found.size[0], "original_height": found.size[1]}
-        for (left, top, right, bottom), label, score in zip(
-            (100 * found.boxes / (found.size * 2)).tolist(), found.labels, found.scores.tolist(), strict=True
-        ):
-            value = {"x": left, "y": top, "width": right - left, "height": bottom - top, "rectanglelabels": [label]}
-            results.append({"id": f"model{len(results)}", "value": value, "score": score} | shared | shared_size)
+        results = label_studio_boxes(item.found)
         address = f"/data/local-files/?d={quote(os.fsencode(f'task/{path.as_posix()}'))}"
         tasks.append(
             {"data": {"image": address}, "predictions": [{"model_version": MARK, "result": results}] * bool(results)}
