@@ -19,6 +19,7 @@ status = subprocess.call(sys.argv[1:], stderr=subprocess.STDOUT)
 print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
 sys.exit(status)
 """
+LIKE_YOLOV5 = {"train": ("--recipe", "supervised"), "train_ssod": ("--recipe", "paper")}  # Nothing frozen
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class Runner:
         shutil.copy(Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf", scratch / "Arial.ttf")
 
     def ours(self, script: str, *arguments: object) -> Timing:
-        return self.python(PACKAGE / f"{script}.py", *arguments)
+        return self.python(PACKAGE / f"{script}.py", *LIKE_YOLOV5.get(script, ()), *arguments)
 
     def python(self, *arguments: object) -> Timing:
         return self._time(

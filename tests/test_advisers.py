@@ -151,7 +151,7 @@ def test_pasted_plants_are_boxed_keep_clear_of_others_and_favour_no_class(tmp_pa
     store = stored(squares(tmp_path, 10, kinds=(0,) * 9 + (1,), margin=2))
     paster, plain, pasted = Paster(store, 3), store.take(np.arange(10)), []
     for seed in range(20):
-        photos = paster(store.take(np.arange(10)), 1, np.random.default_rng(seed))
+        photos = paster(plain, 1, np.random.default_rng(seed))
         pasted += photos.targets.classes[10:].tolist()
         for index, pixels in enumerate(photos.pixels.numpy()):
             boxes, green = photos.targets.boxes[photos.targets.image == index], greenness(pixels) > 0.3

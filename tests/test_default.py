@@ -96,6 +96,8 @@ def test_the_start_chooses_the_recipe_and_what_stays_frozen(field, trained, by_d
     run("train", SHORT, data=field, weights=trained)
     before, after = weights_of(trained), weights_of(RUN / "weights/last.pt")
     assert min(int(key.split(".")[1]) for key in before if before[key] != after[key]) == 3
+    with pytest.raises(UserError, match="random start"):
+        run("train", f"{SHORT} --freeze 10", data=field)
     assert "SGD" in (RUN / "hyp.yaml").read_text() and "Muon" in (by_default / "hyp.yaml").read_text()
 
 

@@ -57,8 +57,8 @@ class Paster:
         self.by_class = [plants for plants in self.by_class if plants]
 
     def __call__(self, photos: Photos, rate: float, rng: np.random.Generator) -> Photos:
-        """With about `rate` plants tried in each photo, in place, where there is room. Every class is as likely."""
-        parts = [photos.targets]
+        """With about `rate` plants tried in each photo, where there is room. Every class is as likely."""
+        photos, parts = replace(photos, pixels=photos.pixels.clone()), [photos.targets]
         for index, count in enumerate(rng.poisson(rate * bool(self.by_class), len(photos.pixels))):
             taken, window = photos.targets.boxes[photos.targets.image == index], photos.windows[index].astype(int)
             for _ in range(count):

@@ -28,7 +28,7 @@ from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, with_length
 from weedling.utils.training.report import write_report
 from weedling.utils.training.schedule import Clock
-from weedling.utils.training.start import fit_anchors, freeze, pretrained_part, spare, starting_model
+from weedling.utils.training.start import HUB, fit_anchors, freeze, pretrained_part, spare, starting_model
 
 FEW_STEPS = 300
 TILES = ".tiles"  # In the run's folder, while it lasts
@@ -153,6 +153,8 @@ def _starting_model(plan: Plan) -> Model:
     if model.head.anchored and not options.noautoanchor:
         fit_anchors(model, plant_sizes(plan.division.labeled, plan.seen_side), plan.recipe.loss.anchor_t)
     freeze(model, options.freeze)
+    if options.weights == HUB and not all(p.requires_grad for p in model.model[1:].parameters()):
+        raise UserError("--freeze would keep layers at their random start. Here the whole backbone is --freeze 1.")
     return model
 
 
