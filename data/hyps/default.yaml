@@ -2,6 +2,7 @@
 extends: paper
 
 scales: [1]
+length: {epochs: 30, min_steps: 2800}
 
 # Muon trains the new kernels, and AdamW the rest. An ImageNet backbone has far to go before it places small plants.
 optimiser: {name: Muon, lr0: 0.006, lrf: 0.05, momentum: 0.9, weight_decay: 0.05, warmup_steps: 20}

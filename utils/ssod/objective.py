@@ -1,4 +1,7 @@
-"""The semi-supervised objective: burn-in with domain adaptation (equation 8), then the teacher (equations 1 and 3)."""
+"""The semi-supervised objective: burn-in with domain adaptation (equation 8), then the teacher (equations 1 and 3).
+
+A recipe may add two advisers, the scout and the labeller.
+"""
 
 import math
 from dataclasses import replace
@@ -114,9 +117,8 @@ class SemiSupervised(Supervised):
         labelled = self.views(self.labelled, step)
         views, groups, weights = [labelled], [Group.labelled(self.labelled.count, labelled.targets)], [1.0]
         if self.phase(step, progress) == BURN_IN:
-            if (
-                self.settings.domain.enabled or self.scouting
-            ):  # With the same augmentation, which so gives a domain classifier no clue.
+            # With the labelled photos' augmentation, which so gives a domain classifier no clue.
+            if self.settings.domain.enabled or self.scouting:
                 views.append(self.views(self.unlabelled, step))
             if self.scouting:
                 groups.append(scouted(self.unlabelled.count, views[1].targets))
