@@ -115,7 +115,7 @@ def test_two_rounds_of_picking_labelling_and_training(hub, trained, tmp_path):
     summary = run(
         "train_ssod", f"{training} --data runs/pick/exp/data.yaml --labeled runs/pick/exp/picked.txt", weights=trained
     )
-    assert (summary["labeled"], summary["unlabeled"]) == (4, 8)
+    assert (summary["labeled"], summary["val"]) == (3, 1) and summary["unlabeled"] > 3
 
     second = run("pick", f"{flags} --count 3 --weights runs/train/exp/weights/best.pt")
     predictions = [

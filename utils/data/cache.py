@@ -8,7 +8,9 @@ import shutil
 import struct
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -17,6 +19,7 @@ from weedling.utils.files import user_cache
 from weedling.utils.images import Picture, read_image
 from weedling.utils.inference.letterbox import Letterbox, letterbox
 
+Kept = TypeVar("Kept")
 VERSION = 1  # Raise it when decoding changes
 BUDGET_GB = 20
 WORTH_KEEPING = 400_000  # Bytes. A smaller file decodes about as fast as its pixels are read back.
@@ -36,11 +39,8 @@ class PhotoCache:
 
     def letterbox(self, file: Path, side: int) -> Letterbox:
         shape, entry = (side, side), self.entry(file, str(side), WORTH_KEEPING)
-        with contextlib.suppress(ValueError, struct.error):  # Not there, or cut short
-            data = self.read(entry)
-            height, width, *size = HEADER.unpack_from(data)
-            pixels = np.frombuffer(data, np.uint8, offset=HEADER.size).reshape(height, width, 3)
-            return letterbox(Picture(pixels, tuple(size)), shape)
+        if kept := self.read(entry, _picture):
+            return letterbox(kept, shape)
         fitted = letterbox(read_image(file, shape), shape)
         if entry:
             left, top, right, bottom = fitted.window
@@ -59,13 +59,14 @@ class PhotoCache:
         key = f"{VERSION} {kind} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {file}"
         return self.folder / hashlib.blake2b(os.fsencode(key), digest_size=16).hexdigest()
 
-    def read(self, entry: Path | None) -> bytes:
-        """Empty if nothing is kept there."""
+    def read(self, entry: Path | None, parse: Callable[[bytes], Kept]) -> Kept | None:
+        """None if nothing is kept there, or it is cut short."""
         if entry:
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ValueError, struct.error):
+                kept = parse(entry.read_bytes())
                 os.utime(entry)
-                return entry.read_bytes()
-        return b""
+                return kept
+        return None
 
     def write(self, entry: Path | None, data: bytes) -> None:
         with contextlib.suppress(OSError), self._lock:  # Training needs no cache.
@@ -91,6 +92,11 @@ class PhotoCache:
         fits = self._used + size <= self.budget
         self._used += size * fits
         return fits
+
+
+def _picture(data: bytes) -> Picture:
+    height, width, *size = HEADER.unpack_from(data)
+    return Picture(np.frombuffer(data, np.uint8, offset=HEADER.size).reshape(height, width, 3), tuple(size))
 
 
 def photo_cache(on_disk: bool) -> PhotoCache:

@@ -1,6 +1,5 @@
 """A frozen foundation model's features of photos: computed once, kept on disk, and reduced to fit in memory."""
 
-import contextlib
 import itertools
 import math
 import time
@@ -66,22 +65,24 @@ class Foundation:
             for each, entry in batch:
                 if isinstance(each, tuple):
                     each = next(fresh)
-                    self.cache.write(entry, np.int32(each.shape[2]).tobytes() + each.numpy().tobytes())
+                    self.cache.write(entry, each.shape[2].to_bytes(4, "little") + each.numpy().tobytes())
                 yield each
 
     def _load(self, job: tuple[Path, Path | None]) -> tuple[Any, Path | None]:
         """Kept features, or else the pixels and window to compute them from."""
         photo, entry = job
-        with contextlib.suppress(ValueError, IndexError):  # Not there, or cut short
-            data = self.cache.read(entry)
-            shape = (self.cells, self.cells, np.frombuffer(data[:4], np.int32)[0])
-            return torch.tensor(np.frombuffer(data, np.float16, offset=4).reshape(shape)), entry
+        if (kept := self.cache.read(entry, self._parse)) is not None:
+            return kept, entry
         size = (self.cells * self._network.patch_embed.patch_size[0],) * 2
         try:
             fitted = letterbox(read_image(photo, size), size)
         except UserError:  # Whoever wants its pixels reports it.
             return torch.zeros(self.cells, self.cells, 1), entry
         return (fitted.pixels, np.array(fitted.window) * self.cells / size[0]), entry
+
+    def _parse(self, data: bytes) -> Tensor:
+        shape = (self.cells, self.cells, int.from_bytes(data[:4], "little"))
+        return torch.tensor(np.frombuffer(data, np.float16, offset=4).reshape(shape))
 
     @torch.no_grad()
     def _compute(self, photos: list[tuple[np.ndarray, np.ndarray]]) -> Iterable[Tensor]:
