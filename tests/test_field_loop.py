@@ -126,7 +126,7 @@ def test_two_rounds_of_picking_labelling_and_training(hub, trained, tmp_path):
     assert not set(first) & set(second) and {each["model_version"] for each in predictions} == {"model-labelled"}
     shutil.copy("runs/pick/exp2/cvat.xml", "runs/pick/exp2/labels.xml")
     dataset = open_dataset("runs/pick/exp2/data.yaml")
-    assert set(filter(dataset.annotations.has, dataset.train)) == {*first, *second}
+    assert set(filter(dataset.annotations.has, dataset.train + dataset.val)) == {*first, *second}
     assert sum(len(dataset.annotations.read(photo).boxes) for photo in second) == sum(
         len(each["result"]) for each in predictions
     )
