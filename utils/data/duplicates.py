@@ -35,7 +35,7 @@ class Features:
 
 def near_duplicates(photos: Sequence[Path], others: Sequence[Path]) -> dict[Path, Path]:
     """Each of `photos` that shows the same ground as one of `others`, with that one."""
-    known = [sides[0] for sides in ahead(lambda photo: _features(photo, mirrors=(False,)), others)]
+    known = _unmirrored(others)
     keys = [features.keys() for features in known]
     owners, table = np.repeat(np.arange(len(keys)), [len(each) for each in keys]), np.concatenate(keys)
     order = np.argsort(table)
@@ -59,7 +59,7 @@ class Grounds:
     """Photos that all show different ground."""
 
     def __init__(self, photos: Sequence[Path]) -> None:
-        self._known = [sides[0] for sides in ahead(lambda photo: _features(photo, mirrors=(False,)), photos)]
+        self._known = _unmirrored(photos)
 
     def admit(self, photo: Path) -> bool:
         """Add a photo, unless it shows the ground of one that is here."""
@@ -67,6 +67,10 @@ class Grounds:
         if is_new := not any(_same_ground(view, known) for view in views for known in self._known):
             self._known.append(views[0])
         return is_new
+
+
+def _unmirrored(photos: Sequence[Path]) -> list[Features]:
+    return [sides[0] for sides in ahead(lambda photo: _features(photo, mirrors=(False,)), photos)]
 
 
 def _features(photo: Path, mirrors: Sequence[bool]) -> list[Features]:

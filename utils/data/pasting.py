@@ -29,11 +29,17 @@ def greenness(pixels: np.ndarray) -> np.ndarray:
     return (2 * green - red - blue) / (red + green + blue + 60)
 
 
-def cut(pixels: np.ndarray) -> np.ndarray | None:
-    """A box's pixels with the soil made clear, or None where what is green doesn't fill the box as a plant would."""
+def leaf_split(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """Smoothed greenness [H, W], the same in 8 bits, and the level of those above which a pixel is leaf (Otsu's)."""
     green = cv2.GaussianBlur(greenness(pixels), (3, 3), 0.6)
     levels = (green * 255 + 64).clip(0, 255).astype(np.uint8)
-    threshold, mask = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)
+    return green, levels, cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[0]
+
+
+def cut(pixels: np.ndarray) -> np.ndarray | None:
+    """A box's pixels with the soil made clear, or None where what is green doesn't fill the box as a plant would."""
+    _, levels, threshold = leaf_split(pixels)
+    mask = (levels > threshold).astype(np.uint8)
     left, top, width, height = cv2.boundingRect(mask)
     extent, whole = np.array([[left, top, left + width, top + height]]), np.array([[0, 0, *mask.shape[::-1]]])
     if not 0.05 < mask.mean() < 0.95 or iou(extent, whole)[0, 0] < 0.4:

@@ -1,7 +1,6 @@
 """Detecting in large frames, tile by tile, at the scale that the model was trained at."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -85,12 +84,11 @@ class TiledDetector:
     def _at_scale(self, pixels: np.ndarray, tile: np.ndarray) -> Picture:
         """A frame that is smaller than a tile is padded, or its plants would be enlarged."""
         width, height = (tile[2:] - tile[:2]).tolist()
-        picture = Picture(np.ascontiguousarray(pixels), (width, height))
         if max(width, height) == self.side:
-            return picture
+            return Picture(np.ascontiguousarray(pixels), (width, height))
         padding = round(pixels.shape[1] * (self.side / width - 1))
         padded = np.pad(pixels, ((0, 0), (0, padding), (0, 0)), constant_values=GREY)
-        return replace(picture, pixels=padded, size=(self.side, height))
+        return Picture(padded, (self.side, height))
 
     def _decode(self, image: object) -> Decoded:
         fit = None

@@ -11,7 +11,7 @@ import cv2
 import numpy as np
 
 from weedling.utils.boxes import iou, sides
-from weedling.utils.data.pasting import greenness
+from weedling.utils.data.pasting import leaf_split
 from weedling.utils.data.store import PhotoStore
 from weedling.utils.data.targets import Targets
 from weedling.utils.inference.letterbox import Letterbox
@@ -44,9 +44,8 @@ class Green:
         shrink = max(2, len(photo.pixels) / SIDE)
         size = max(1, round((right - left) / shrink)), max(1, round((bottom - top) / shrink))
         pixels = cv2.resize(photo.pixels[top:bottom, left:right], size, interpolation=cv2.INTER_AREA)
-        self.map = cv2.GaussianBlur(greenness(pixels), (3, 3), 0.6)
-        levels = (self.map * 255 + 64).clip(0, 255).astype(np.uint8)
-        leafy = cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[1] > 0
+        self.map, levels, threshold = leaf_split(pixels)
+        leafy = levels > threshold
         self.soil, self.leaf = (np.median(self.map[part]) if part.any() else 0 for part in (~leafy, leafy))
 
     def patches(self, rule: Rule) -> tuple[np.ndarray, np.ndarray]:
