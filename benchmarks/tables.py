@@ -63,6 +63,7 @@ def plot(file: Path, results: Results) -> None:
             axes.errorbar(photos, means, deviations, marker="o", capsize=3, label=method)
         counts = sorted({run["photos"] for run in runs})
         axes.set_xticks(counts, list(map(str, counts)))
+        axes.set_xlim(counts[0] / 1.5, counts[-1] * 1.5)  # A lone count gives a logarithmic axis no range.
         axes.minorticks_off()
         axes.set_ylim(bottom=0)
         axes.legend()
