@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from weedling.models.blocks import Depthwise
 from weedling.utils.errors import UserError
 
 HUB_PREFIX = "timm/"
@@ -38,16 +39,6 @@ def normalised(images: Tensor, model: Any) -> Tensor:
     return (images - mean) * (1 / deviation)
 
 
-class _Depthwise(nn.Conv2d):
-    """On a CPU these have no fast 16-bit gradient, and FP32's is up to 20 times faster."""
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if not (maps.is_cpu and maps.requires_grad and (self.stride[0] > 1 or self.weight.requires_grad)):
-            return super().forward(maps)
-        with torch.autocast("cpu", enabled=False):
-            return super().forward(maps.float()).to(maps.dtype)
-
-
 class Timm(nn.Module):
     """Gives maps at strides 8, 16 and 32, each of which a `Level` layer takes out."""
 
@@ -57,7 +48,7 @@ class Timm(nn.Module):
         self.body = self._build(pretrained=False)
         for layer in self.body.modules():
             if type(layer) is nn.Conv2d and layer.groups > 1:
-                layer.__class__ = _Depthwise
+                layer.__class__ = Depthwise
         self.widths: list[int] = self.body.feature_info.channels()
         if (strides := self.body.feature_info.reduction()) != STRIDES or getattr(self.body, "output_fmt", "") == "NHWC":
             raise UserError(f"{name} has maps at strides {strides}. Choose a convolutional network that has {STRIDES}.")
@@ -81,7 +72,7 @@ class Timm(nn.Module):
             hook.remove()
         for block in list(self.body.modules()):
             for (first, conv), (second, norm) in itertools.pairwise(list(block.named_children())):
-                plain = type(conv) in (nn.Conv2d, _Depthwise) and isinstance(norm, nn.BatchNorm2d)
+                plain = type(conv) in (nn.Conv2d, Depthwise) and isinstance(norm, nn.BatchNorm2d)
                 if plain and conv in outputs and inputs.get(norm) is outputs[conv]:
                     setattr(block, first, nn.utils.fuse_conv_bn_eval(conv, norm))
                     setattr(block, second, getattr(norm, "act", nn.Identity()))

@@ -18,12 +18,25 @@ def side_by_side(*parts: Tensor) -> Tensor:
     return torch.cat([packed_gradient(part) for part in parts], 1)
 
 
+class Depthwise(nn.Conv2d):
+    """On a CPU these have no fast 16-bit gradient, and FP32's is up to 20 times faster."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if not (maps.is_cpu and maps.requires_grad and (self.stride[0] > 1 or self.weight.requires_grad)):
+            return super().forward(maps)
+        with torch.autocast("cpu", enabled=False):
+            return super().forward(maps.float()).to(maps.dtype)
+
+
 class Conv(nn.Module):
     """Convolution, batch norm, SiLU."""
 
-    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, padding: int | None = None) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, padding: int | None = None, groups: int = 1
+    ) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2 if padding is None else padding, bias=False)
+        kind, padding = Depthwise if groups > 1 else nn.Conv2d, kernel // 2 if padding is None else padding
+        self.conv: nn.Conv2d = kind(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
         self.bn: nn.Module = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -35,12 +48,14 @@ class Conv(nn.Module):
             self.conv, self.bn = nn.utils.fuse_conv_bn_eval(self.conv, self.bn), nn.Identity()
 
 
+def tower(inputs: int, width: int, depth: int) -> nn.Sequential:
+    return nn.Sequential(*[Conv(width if index else inputs, width, 3) for index in range(depth)])
+
+
 class Bottleneck(nn.Module):
-    def __init__(self, width: int, residual: bool) -> None:
+    def __init__(self, first: nn.Module, second: nn.Module, residual: bool) -> None:
         super().__init__()
-        self.cv1 = Conv(width, width)
-        self.cv2 = Conv(width, width, 3)
-        self.residual = residual
+        self.cv1, self.cv2, self.residual = first, second, residual
 
     def forward(self, maps: Tensor) -> Tensor:
         change = self.cv2(self.cv1(maps))
@@ -56,11 +71,36 @@ class C3(nn.Module):
         self.cv1 = Conv(inputs, half)
         self.cv2 = Conv(inputs, half)
         self.cv3 = Conv(2 * half, outputs)
-        self.m = nn.Sequential(*[Bottleneck(half, residual) for _ in range(repeats)])
+        self.m = nn.Sequential(*[Bottleneck(*self._pair(half), residual) for _ in range(repeats)])
+        self.attention: nn.Module = nn.Identity()
+
+    def _pair(self, width: int) -> tuple[nn.Module, nn.Module]:
+        return Conv(width, width), Conv(width, width, 3)
 
     def forward(self, maps: Tensor) -> Tensor:
         through, around = self.m(self.cv1(maps)), self.cv2(maps)
-        return self.cv3(side_by_side(through, around))
+        return self.cv3(self.attention(side_by_side(through, around)))
+
+
+class ChannelAttention(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate = nn.Conv2d(width, width, 1)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps * F.hardsigmoid(self.gate(F.adaptive_avg_pool2d(maps, 1)))
+
+
+class CSPNeXt(C3):
+    """RTMDet's C3: its bottlenecks end in a 5 × 5 depthwise kernel, and its channels may be gated."""
+
+    def __init__(self, inputs: int, outputs: int, repeats: int, residual: bool = True, attention: bool = True) -> None:
+        super().__init__(inputs, outputs, repeats, residual)
+        if attention:
+            self.attention = ChannelAttention(outputs)
+
+    def _pair(self, width: int) -> tuple[nn.Module, nn.Module]:
+        return Conv(width, width, 3), nn.Sequential(Conv(width, width, 5, groups=width), Conv(width, width))
 
 
 class SPPF(nn.Module):
@@ -97,3 +137,8 @@ class Reach(nn.Module):
 class Concat(nn.Module):
     def forward(self, *maps: Tensor) -> Tensor:
         return side_by_side(*maps)
+
+
+class Add(nn.Module):
+    def forward(self, first: Tensor, second: Tensor) -> Tensor:
+        return first + second

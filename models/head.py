@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 BOX_FIELDS = 5
+FOUR_CELLS, UNSURE = -0.5, -4.0  # The logits that a head without anchors starts at: about that wide, and 2% sure
 
 
 def cell_boxes(activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
@@ -20,43 +21,66 @@ def cell_boxes(activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class Detect(nn.Module):
+    """YOLOv5's: one convolution at each level gives every field."""
+
     anchors: Tensor  # [levels, anchors, 2], in cells
     table: Tensor | None
     anchored = True
+    has_objectness = True
     reach = 2  # A box can be centred from the nearest this many cells along each axis
+    class_rows = ("m", BOX_FIELDS)  # The convolutions that give the classes, and how many fields come before them
 
     def __init__(self, widths: Sequence[int], classes: int, anchors: Tensor, strides: Sequence[int]) -> None:
         super().__init__()
         self.strides = tuple(strides)  # In pixels of the network's input.
         self.widths = tuple(widths)
-        self.fields = BOX_FIELDS + classes
+        self.classes = classes
         self.register_buffer("anchors", anchors)
         self.register_buffer("table", None, persistent=False)
-        self.m = nn.ModuleList(nn.Conv2d(width, anchors.shape[1] * self.fields, 1) for width in widths)
+        self._make_layers()
+
+    def _make_layers(self) -> None:
+        self.m = self._outputs(BOX_FIELDS + self.classes)
+
+    def _outputs(self, fields: int, kernel: int = 1) -> nn.ModuleList:
+        count = self.anchors.shape[1] * fields
+        return nn.ModuleList(nn.Conv2d(width, count, kernel, padding=kernel // 2) for width in self.widths)
+
+    def _rows(self, layers: str, level: int) -> tuple[Tensor, Tensor]:
+        """The weights and biases of an output convolution, to write to, each as [anchors, fields, ...]."""
+        weight, bias = self.get_submodule(f"{layers}.{level}").parameters()
+        return weight.data.unflatten(0, (self.anchors.shape[1], -1)), bias.data.view(self.anchors.shape[1], -1)
 
     def set_priors(self, scale: int) -> None:
         """Start by expecting about 8 objects in a 640-pixel image, of any class alike."""
-        for conv, stride in zip(self.m, self.strides, strict=True):
-            weight, bias = conv.parameters()
+        layers, first = self.class_rows
+        for level, stride in enumerate(self.strides):
+            self._rows("m", level)[1][:, 4] += math.log(8 / (640 * scale / stride) ** 2)
+            weights, biases = self._rows(layers, level)
             # Random class weights would send large gradients into a pretrained neck. A lone class is never trained.
-            weight.data.unflatten(0, (-1, self.fields))[:, BOX_FIELDS:] = 0
-            fields = bias.data.view(-1, self.fields)
-            fields[:, 4] += math.log(8 / (640 * scale / stride) ** 2)
-            fields[:, BOX_FIELDS:] += math.log(0.6 / (self.fields - BOX_FIELDS - 0.99999))
+            weights[:, first:] = 0
+            biases[:, first:] += math.log(0.6 / (self.classes - 0.99999))
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
-        """Neck outputs [B, width, H, W] to float32 logits [B, slots, fields]."""
+        """Neck outputs [B, width, H, W] to float32 logits [B, slots, 5 + C]."""
+        return self._slots(self.m, features, BOX_FIELDS + self.classes)
+
+    def _slots(self, outputs: nn.ModuleList, features: Sequence[Tensor], fields: int) -> Tensor:
         levels = []
-        for conv, maps in zip(self.m, features, strict=True):
-            logits = conv(maps).float().reshape(maps.shape[0], self.anchors.shape[1], self.fields, -1)
-            levels.append(logits.transpose(2, 3).reshape(maps.shape[0], -1, self.fields))
+        for conv, maps in zip(outputs, features, strict=True):
+            logits = conv(maps).float().reshape(maps.shape[0], self.anchors.shape[1], fields, -1)
+            levels.append(logits.transpose(2, 3).reshape(maps.shape[0], -1, fields))
         return torch.cat(levels, 1)
 
     def decode(self, logits: Tensor, features: Sequence[Tensor]) -> Tensor:
         """The logits of these features as centre and size in input pixels, then probabilities."""
         table = self.slot_table([maps.shape[2:] for maps in features]) if self.table is None else self.table
         activated = logits.sigmoid()
-        return torch.cat([self.boxes(activated, table), activated[..., 4:]], 2)
+        return torch.cat([self.boxes(activated, table), self.chances(activated)], 2)
+
+    def chances(self, activated: Tensor) -> Tensor:
+        """Sigmoid outputs [..., 5 + C] as objectness, and the classes' probabilities that it multiplies."""
+        return activated[..., 4:]
 
     def boxes(self, activated: Tensor, table: Tensor) -> Tensor:
         """Sigmoid outputs [..., 4+] as centre and size in pixels, for these rows of `slot_table`."""
@@ -90,10 +114,10 @@ class Points(Detect):
 
     def set_priors(self, scale: int) -> None:
         super().set_priors(scale)
-        for conv in self.m:
-            weight, bias = conv.parameters()
-            weight.data.zero_()
-            bias.data[:BOX_FIELDS] = torch.tensor([-0.5] * 4 + [-4.0])  # Boxes of about 4 cells, and 2% sure
+        for level in range(len(self.strides)):
+            weights, biases = self._rows("m", level)
+            weights.zero_()
+            biases[:, :4], biases[:, 4] = FOUR_CELLS, UNSURE
 
     def _in_cells(self, activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
         before, after = (4 * activated[..., start : start + 2] for start in (0, 2))

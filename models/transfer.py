@@ -3,7 +3,6 @@
 import torch
 from torch import Tensor
 
-from weedling.models.head import BOX_FIELDS
 from weedling.models.yolo import Model
 
 
@@ -14,14 +13,16 @@ def transfer(source: Model, target: Model) -> int:
     and objectness weights, and those of the classes that the two models name alike.
     """
     given, filled = source.state_dict(), 0
-    head = len(target.model) - 1
+    head, (naming, first) = len(target.model) - 1, target.head.class_rows
     for key, tensor in target.state_dict().items():
         if key not in given or given[key].ndim != tensor.ndim:
             continue
         layer, *path = key.split(".")[1:]
         value = given[key]
-        if int(layer) == head and path[0] == "m":
-            value = _with_classes(value, tensor, source.names, target.names)
+        if int(layer) == head and type(source.head) is not type(target.head):
+            continue
+        if int(layer) == head and path[0] == naming:
+            value = _with_classes(value, tensor, first, source.names, target.names)
         elif source.scales != target.scales and tensor.ndim == 4 and _reads_layer_input(path, target, int(layer)):
             value = _with_scales(value, source, target, int(layer))
         if value.shape == tensor.shape:
@@ -30,15 +31,16 @@ def transfer(source: Model, target: Model) -> int:
     return filled
 
 
-def _with_classes(value: Tensor, fresh: Tensor, old: tuple[str, ...], new: tuple[str, ...]) -> Tensor:
-    before = value.reshape(-1, BOX_FIELDS + len(old), *value.shape[1:])
-    after = fresh.reshape(-1, BOX_FIELDS + len(new), *fresh.shape[1:]).clone()
+def _with_classes(value: Tensor, fresh: Tensor, first: int, old: tuple[str, ...], new: tuple[str, ...]) -> Tensor:
+    """An output convolution's tensor, in which each anchor has `first` fields before its classes."""
+    before = value.reshape(-1, first + len(old), *value.shape[1:])
+    after = fresh.reshape(-1, first + len(new), *fresh.shape[1:]).clone()
     if before[:, 0].shape != after[:, 0].shape:
         return value
-    after[:, :BOX_FIELDS] = before[:, :BOX_FIELDS]
+    after[:, :first] = before[:, :first]
     for index, name in enumerate(new):
         if name in old and (len(old) > 1) == (len(new) > 1):  # A lone class's output is never trained.
-            after[:, BOX_FIELDS + index] = before[:, BOX_FIELDS + old.index(name)]
+            after[:, first + index] = before[:, first + old.index(name)]
     return after.flatten(0, 1)
 
 

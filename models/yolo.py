@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from weedling.models import multiscale
 from weedling.models.backbones import HUB_PREFIX, STRIDES, Level, Timm
-from weedling.models.blocks import C3, SPPF, Concat, Conv, Reach
+from weedling.models.blocks import C3, SPPF, Add, Concat, Conv, CSPNeXt, Reach
 from weedling.models.head import Detect, Points
+from weedling.models.towers import SharedTowers, Towers
 from weedling.utils.errors import UserError
 from weedling.utils.files import PACKAGE
 from weedling.utils.yamls import find_yaml, read_layered
@@ -20,7 +21,8 @@ from weedling.utils.yamls import find_yaml, read_layered
 CONFIG_KEYS = ("depth_multiple", "width_multiple", "anchors", "backbone", "head")
 IMAGE = -1  # The first layer's input.
 DEFAULT_CONFIG = "weedling-n"
-HEADS = {"Detect": Detect, "Points": Points}
+HEADS = {head.__name__: head for head in (Detect, Points, Towers, SharedTowers)}
+REPEATING = {block.__name__: block for block in (C3, CSPNeXt)}
 
 
 def read_config(name: str) -> dict[str, Any]:
@@ -30,6 +32,13 @@ def read_config(name: str) -> dict[str, Any]:
         config["backbone"][0][-1] = [name.removeprefix(HUB_PREFIX)]
         return config
     return read_layered(find_yaml(name, PACKAGE / "models"), PACKAGE / "models")
+
+
+def has_timm_backbone(config: dict[str, Any]) -> bool:
+    match config.get("backbone"):
+        case [[_, _, "Timm", _], *_]:
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -89,19 +98,24 @@ class Model(nn.Module):
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The neck's outputs, finest first."""
-        backbone = range(len(self.config["backbone"]))
+        return self.neck(self.backbone(images))
+
+    def backbone(self, images: Tensor) -> dict[int, Tensor]:
+        """The maps that the neck reads, by the layer that gives them."""
+        layers = range(len(self.config["backbone"]))
         if self.scale == 1:
-            kept = self._run({IMAGE: images}, backbone)
+            return self._run({IMAGE: images}, layers)
+        tiles = multiscale.split(images, self.scales)
+        if self.tiles_apart:
+            passes = [self._run({IMAGE: tile}, layers) for tile in tiles]
+            parts = {source: [each[source] for each in passes] for source in passes[0]}
         else:
-            tiles = multiscale.split(images, self.scales)
-            if self.tiles_apart:
-                passes = [self._run({IMAGE: tile}, backbone) for tile in tiles]
-                parts = {source: [each[source] for each in passes] for source in passes[0]}
-            else:
-                together = self._run({IMAGE: torch.cat(tiles)}, backbone)
-                parts = {source: list(maps.chunk(len(tiles))) for source, maps in together.items()}
-            kept = {source: multiscale.merge(maps, self.scales) for source, maps in parts.items()}
-        kept = self._run(kept, range(len(backbone), len(self.model) - 1))
+            together = self._run({IMAGE: torch.cat(tiles)}, layers)
+            parts = {source: list(maps.chunk(len(tiles))) for source, maps in together.items()}
+        return {source: multiscale.merge(maps, self.scales) for source, maps in parts.items()}
+
+    def neck(self, maps: dict[int, Tensor]) -> list[Tensor]:
+        kept = self._run(dict(maps), range(len(self.config["backbone"]), len(self.model) - 1))
         return [kept[source] for source in self.sources[-1]]
 
     def _run(self, kept: dict[int, Tensor], layers: range) -> dict[int, Tensor]:
@@ -128,9 +142,10 @@ class Model(nn.Module):
         for module in probe.modules():
             if isinstance(module, nn.Conv2d):
                 module.register_forward_hook(lambda conv, _, maps: counts.append(maps.numel() * conv.weight[0].numel()))
+        side = 2 * self.stride
         with torch.no_grad():
-            probe(self.head.anchors.new_zeros(1, 3, self.stride, self.stride))
-        return 2e-9 * sum(counts) * (imgsz * self.scale / self.stride) ** 2
+            probe(self.head.anchors.new_zeros(1, 3, side, side))
+        return 2e-9 * sum(counts) * (imgsz * self.scale / side) ** 2
 
     def _build(self) -> None:
         outputs = {IMAGE: Output(((3, 0),), 1)}
@@ -144,13 +159,18 @@ class Model(nn.Module):
             joined = Output(tuple(run for each in inputs for run in each.channels), inputs[0].stride)
             if block in HEADS:
                 self.model.append(self._detect(HEADS[block], inputs))
+            elif block == "Add":
+                if len(inputs) != 2 or inputs[0] != inputs[1]:
+                    raise ValueError("Add takes two maps of equal widths and strides")
+                self.model.append(Add())
+                outputs[index] = inputs[0]
             else:
                 layer, outputs[index] = self._layer(block, joined, repeats, arguments)
                 self.model.append(layer)
             self.sources.append(sources)
             self.inputs.append(joined)
         if not isinstance(self.model[-1], Detect):
-            raise UserError("The model YAML's last layer must be Detect or Points.")
+            raise UserError(f"The model YAML's last layer must be one of {', '.join(HEADS)}.")
         self._last_use = {source: index for index, sources in enumerate(self.sources) for source in sources}
 
     def _layer(self, block: str, given: Output, repeats: int, arguments: list[Any]) -> tuple[nn.Module, Output]:
@@ -167,20 +187,19 @@ class Model(nn.Module):
         if block == "nn.Upsample":
             _, factor, mode = arguments
             return nn.Upsample(scale_factor=factor, mode=mode), Output(given.channels, given.stride / factor)
-        if block not in ("Conv", "C3", "SPPF") or (repeats > 1 and block != "C3"):
+        if block not in ("Conv", "SPPF", *REPEATING) or (repeats > 1 and block not in REPEATING):
             raise UserError(
                 f"Layer {len(self.model)} is {repeats} of {block!r}. Weedling builds YOLOv5 v6 and v7 detectors, "
-                "from Conv, C3 (the one that repeats), SPPF, nn.Upsample, Concat and Detect, and has Timm, Level, "
-                "Reach and Points besides."
+                "from Conv, C3 (which may repeat), SPPF, nn.Upsample, Concat and Detect. See docs/methods.md for more."
             )
         width = 8 * math.ceil(arguments[0] * self.config["width_multiple"] / 8)
         if block == "Conv":
             conv = Conv(given.width, width, *arguments[1:])
             return conv, Output(((width, 0),), given.stride * conv.conv.stride[0])
+        if block == "SPPF":
+            return SPPF(given.width, width, *arguments[1:]), Output(((width, 0),), given.stride)
         depth = max(1, round(repeats * self.config["depth_multiple"]))
-        layer = (
-            C3(given.width, width, depth, *arguments[1:]) if block == "C3" else SPPF(given.width, width, *arguments[1:])
-        )
+        layer = REPEATING[block](given.width, width, depth, *arguments[1:])
         return layer, Output(((width, 0),), given.stride)
 
     def _detect(self, kind: type[Detect], inputs: list[Output]) -> Detect:

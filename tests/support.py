@@ -13,13 +13,15 @@ import pytest
 import yaml
 from PIL import Image
 
+import weedling
 from weedling.models.checkpoint import load_model
 from weedling.utils.cli import parse
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.synthetic import write_field
+from weedling.utils.data.synthetic import draw_scene, write_field
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+PHOTOS = [draw_scene(size, np.random.default_rng(1))[0] for size in ((320, 240), (384, 216))]
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the reference material is not beside the repository")
 
 
@@ -85,3 +87,13 @@ def fingerprint(folder):
 
 def weights_of(file):
     return {key: tensor.numpy().tobytes() for key, tensor in load_model(Path(file)).state_dict().items()}
+
+
+def assert_same_boxes(exported, checkpoint, pixels=0.5, score=0.002, **options):
+    for photo in PHOTOS:
+        expected = weedling.load(checkpoint, conf_thres=0.05, **options)(photo)
+        found = weedling.load(exported, conf_thres=0.045, **options)(photo)
+        assert len(expected) and found.names == expected.names
+        for box, value, index in zip(expected.boxes, expected.scores, expected.classes, strict=True):
+            near = (np.abs(found.boxes - box).max(1) <= pixels) & (found.classes == index)
+            assert (np.abs(found.scores[near] - value) <= score).any()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import run
+from support import run, write
 
 import weedling
 from weedling.models.checkpoint import load_model
@@ -28,7 +28,7 @@ def test_replayed_steps_learn_what_plain_steps_and_a_cpu_learn(field, trained, m
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     run("train", f"{flags} --name replayed", data=field, weights=trained)
     run("train", f"{flags} --name cpu --device cpu", data=field, weights=trained)
-    monkeypatch.setattr(Replay, "_replayed", lambda self, arguments: self.function(*arguments))
+    monkeypatch.setattr(Replay, "_replayed", lambda self, function, arguments: function(*arguments))
     run("train", f"{flags} --name plain", data=field, weights=trained)
     moved = (weights("cpu") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
     assert moved > 0 and all((weights("replayed") - weights(other)).norm() < 0.1 * moved for other in ("plain", "cpu"))
@@ -55,8 +55,21 @@ def test_mixed_precision_trains_and_resumes(field, trained, monkeypatch, flags):
 def test_the_default_recipe_learns_alike_replayed_and_plain(field, hub, monkeypatch):
     flags = "--labeled 16 --imgsz 96 --steps 200 --noplots --noval"
     replayed = run("train_ssod", flags, data=field)["last"]["AP"]
-    monkeypatch.setattr(Replay, "_replayed", lambda self, arguments: self.function(*arguments))
+    monkeypatch.setattr(Replay, "_replayed", lambda self, function, arguments: function(*arguments))
     assert replayed > 0.1 and replayed == pytest.approx(run("train_ssod", flags, data=field)["last"]["AP"], abs=0.1)
+
+
+@pytest.mark.parametrize("recipe", ["guided-teacher", "consistent-teacher"])
+def test_a_replayed_step_follows_its_mode_and_a_restart(field, trained, monkeypatch, recipe):
+    changes = "loss: {dynamic: {guide: {attached: 0.25}}}, ssod: {burn_in: 0.5, restart: true}"
+    values = {"data": field, "weights": trained, "recipe": write(Path("r.yaml"), f"{{extends: {recipe}, {changes}}}")}
+    flags = "--labeled 8 --imgsz 96 --steps 16 --noplots --precision fp32"
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    run("train_ssod", f"{flags} --name replayed", **values)
+    monkeypatch.setattr(Replay, "_replayed", lambda self, function, arguments: function(*arguments))
+    run("train_ssod", f"{flags} --name plain", **values)
+    moved = (weights("plain") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
+    assert (weights("replayed") - weights("plain")).norm() < 0.1 * moved
 
 
 def test_a_gpu_gives_a_cpus_boxes(field, trained):

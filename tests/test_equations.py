@@ -99,6 +99,18 @@ def test_without_the_assigner_uncertain_boxes_are_background():
     assert terms(group)[0] == pytest.approx([0, BACKGROUND, 0])
 
 
+def test_ignored_uncertain_boxes_teach_nothing_and_reliable_ones_among_them_all():
+    settings, left_half = replace(ASSIGNER, uncertain="ignored"), ([0, 0, 32, 64], 1, 0.5, 0.995)
+    assert terms(taught(left_half, settings=settings))[0] == pytest.approx([0, BACKGROUND / 2, 0])
+    expected = [FULL[0], BACKGROUND / 2 + 4 * bce(OBJECTNESS, OVERLAP) / 64, FULL[2]]
+    assert terms(taught(left_half, (BOX, 1, 0.9, 0.9), settings=settings))[0] == pytest.approx(expected, rel=1e-5)
+
+
+def test_without_boxes_a_pseudo_box_teaches_all_but_its_position():
+    group = taught((BOX, 1, 0.9, 0.995), settings=replace(ASSIGNER, boxes=False))
+    assert terms(group)[0] == pytest.approx([0, *FULL[1:]], rel=1e-5)
+
+
 def test_no_pseudo_boxes_still_teach_background_and_groups_stay_apart():
     empty, full = terms(replace(taught(), images=3), taught((BOX, 1, 0.9, 0.9)))
     assert empty == pytest.approx([0, BACKGROUND, 0]) and full == pytest.approx(FULL, rel=1e-5)

@@ -10,19 +10,17 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto, numpy_helper
-from support import run, shell, write
+from support import PHOTOS, assert_same_boxes, run, shell, write
 
 import weedling
 from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.models.transfer import transfer
 from weedling.models.yolo import Model
-from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
 from weedling.utils.export import graph, job
 from weedling.utils.inference.backends import open_backend, predict
 
 EXTRAS = [name for name in ("openvino", "ncnn") if importlib.util.find_spec(name)]
-PHOTOS = [draw_scene(size, np.random.default_rng(1))[0] for size in ((320, 240), (384, 216))]
 
 
 @pytest.fixture(scope="module")
@@ -41,16 +39,6 @@ def variants(trained, tmp_path_factory):
             weight += 0.003 * torch.randn_like(weight) * (weight == 0)
         save_checkpoint(folder / f"{name}.pt", model)
     return folder
-
-
-def assert_same_boxes(exported, checkpoint, pixels=0.5, score=0.002, **options):
-    for photo in PHOTOS:
-        expected = weedling.load(checkpoint, conf_thres=0.05, **options)(photo)
-        found = weedling.load(exported, conf_thres=0.045, **options)(photo)
-        assert len(expected) and found.names == expected.names
-        for box, value, index in zip(expected.boxes, expected.scores, expected.classes, strict=True):
-            near = (np.abs(found.boxes - box).max(1) <= pixels) & (found.classes == index)
-            assert (np.abs(found.scores[near] - value) <= score).any()
 
 
 @pytest.mark.parametrize("variant", ["several", "one", "multi-scale"])

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -31,43 +32,44 @@ def side_stream(device: torch.device) -> contextlib.AbstractContextManager[Any]:
 class Replay:
     """Calls `function`, which takes tensors and returns one. On a GPU it is recorded as a CUDA graph, and replayed.
 
-    The function must never wait for the GPU, and what it does may depend only on its arguments' shapes. Arguments of
-    new shapes are recorded afresh. It runs on the default stream, whichever stream made the arguments.
+    The function must never wait for the GPU, and what it does may depend only on the tensors' shapes and on its named
+    constants. When either changes it is recorded afresh. It runs on the default stream, whichever made the tensors.
     """
 
     def __init__(self, function: Callable[..., Tensor], device: torch.device, record: bool = True) -> None:
         self.function, self.device = function, device
         self._recorder = torch.cuda.Stream(device) if record and device.type == "cuda" else None
-        self._shapes: list[torch.Size] = []
+        self._recorded_for: object = None
         self._calls = 0
         self._recorded: Any = None
 
-    def __call__(self, *arguments: Tensor) -> Download:
+    def __call__(self, *arguments: Tensor, **constants: object) -> Download:
+        function = partial(self.function, **constants)
         if self.device.type != "cuda":
-            return Download(self.function(*arguments))
+            return Download(function(*arguments))
         main = torch.cuda.default_stream(self.device)
         main.wait_stream(torch.cuda.current_stream(self.device))
         for argument in arguments:
             argument.record_stream(main)
         with torch.cuda.stream(main):
-            return Download(self._replayed(arguments) if self._recorder else self.function(*arguments))
+            return Download(self._replayed(function, arguments) if self._recorder else function(*arguments))
 
-    def _replayed(self, arguments: tuple[Tensor, ...]) -> Tensor:
-        shapes = [argument.shape for argument in arguments]
-        if shapes != self._shapes:
+    def _replayed(self, function: partial[Tensor], arguments: tuple[Tensor, ...]) -> Tensor:
+        wanted = [argument.shape for argument in arguments], function.keywords
+        if wanted != self._recorded_for:
             torch.cuda.synchronize()
-            self._shapes, self._calls, self._recorded = shapes, 0, None
+            self._recorded_for, self._calls, self._recorded = wanted, 0, None
         self._calls += 1
         if self._calls <= WARM_UPS:  # Libraries choose their kernels and make their workspaces.
             torch.cuda.synchronize()
             with torch.cuda.stream(self._recorder):
-                result = self.function(*arguments)
+                result = function(*arguments)
             torch.cuda.synchronize()
             return result
         if self._recorded is None:
             graph, inputs = torch.cuda.CUDAGraph(), [argument.clone() for argument in arguments]
             with torch.cuda.graph(graph, stream=self._recorder, capture_error_mode="thread_local"):
-                self._recorded = graph, inputs, self.function(*inputs)
+                self._recorded = graph, inputs, function(*inputs)
         graph, inputs, output = self._recorded
         for place, argument in zip(inputs, arguments, strict=True):
             place.copy_(argument)

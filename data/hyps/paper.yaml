@@ -36,6 +36,7 @@ ssod:
   burn_in: 0.12 # Open: a share of the run. A few photos are learnt in about 150 steps.
   weight: 1 # Open: of the unlabelled loss, in equation 1
   ramp: 0.05 # Departure: the weight rises over this share of the run, so the first pseudo-labels are no shock.
+  restart: false # On, burn-in is a run of its own: the next starts from its average, with a new optimiser and schedule.
 
   # Departure: the weak view is a plain photo, perhaps mirrored, and mosaics are made after labelling. So the teacher
   # sees whole plants at their real size, and equations 9 and 10 count boxes a photo on both sides.
@@ -44,14 +45,16 @@ ssod:
   teacher: {fliplr: 0.5, conf_thres: 0.05, iou_thres: 0.35, agnostic: true, zooms: [1]}
   strong: *strong
 
-  # Equations 4 to 6. Off, boxes below the high threshold are background.
+  # Equations 4 to 6. Off, boxes below the high threshold are background. On, those above the low one are `soft`
+  # targets for objectness, or their ground is `ignored`. Without `boxes`, no pseudo-box teaches its position.
   # Departure: each term is a mean, as in YOLOv5. In the paper's sums the background would drown the plants.
-  assigner: {enabled: true, box_objectness: 0.99}
+  assigner: {enabled: true, uncertain: soft, box_objectness: 0.99, boxes: true}
 
   # Equations 9 and 10. Off, the thresholds stay at `low` and `high`.
   # Departure: they never go below `low` and `high_floor`, or a weak teacher would fill its quota with noise. They are
   # first estimated before any teaching, and then at least every 2,000 photos.
-  thresholds: {enabled: true, low: 0.1, high: 0.6, high_floor: 0.3, reliable_ratio: 0.5}
+  # The high one comes from `counts`, or from a Gaussian `mixture` at every step, or stays `fixed` at `high`.
+  thresholds: {enabled: true, low: 0.1, high: 0.6, high_floor: 0.3, reliable_ratio: 0.5, high_from: counts}
 
   # Equations 7 and 8, during burn-in.
   # Open: the loss is a mean over cells, added once a batch, while the detection loss is summed over the images.

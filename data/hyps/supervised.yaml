@@ -19,8 +19,17 @@ optimiser:
 pretrained: {rate: 1, frozen_stride: 0, frozen_depthwise: false}
 
 # Gains for 640 pixels and 80 classes, which are scaled to the run's. A box fits anchors within anchor_t times its size.
-# `dynamic` assignment has its own gains, which are not scaled. A head without anchors always uses it.
-loss: {box: 0.05, cls: 0.5, obj: 1.0, anchor_t: 4, dynamic: {enabled: false, box: 2, cls: 1, obj: 1}}
+# `focal` is the γ of focal loss on objectness and classes.
+loss:
+  box: 0.05
+  cls: 0.5
+  obj: 1.0
+  anchor_t: 4
+  focal: 0
+  # Dynamic assignment has its own gains, which are not scaled. A head without anchors always uses it. Its `cost` is
+  # DSLA's (soft) or Consistent-Teacher's (focal). A `guide` switches it on too, and chooses the slots; its own loss
+  # reaches the detector during the `attached` share of the run.
+  dynamic: {enabled: false, box: 2, cls: 1, obj: 1, cost: soft, guide: {enabled: false, attached: 0.033}}
 
 # The average spans `window` of the steps so far, until that reaches `decay`.
 ema: {decay: 0.999, window: 0.1}

@@ -30,6 +30,10 @@ class Targets:
     def __getitem__(self, which: Any) -> "Targets":
         return Targets(*(getattr(self, field.name)[which] for field in fields(self)))
 
+    def ranks(self) -> np.ndarray:
+        """Each box's place among its image's, from 0, when they are sorted by image."""
+        return np.arange(len(self)) - np.searchsorted(self.image, self.image)
+
     def mirrored(self, mirror: np.ndarray, side: int) -> "Targets":
         """With each image mirrored in x and in y as `mirror` [B, 2] says."""
         return replace(self, boxes=mirrored(self.boxes, mirror[self.image], side))

@@ -7,8 +7,11 @@
 | p ≤ τ1       | no    | no                        | 0, as for bare ground |
 """
 
+from dataclasses import replace
+
 import numpy as np
 
+from weedling.utils.data.records import IGNORE
 from weedling.utils.data.targets import Targets
 from weedling.utils.ssod.settings import AssignerSettings
 from weedling.utils.ssod.thresholds import Thresholds
@@ -26,6 +29,9 @@ def admitted(targets: Targets, thresholds: Thresholds, settings: AssignerSetting
 
 
 def assign(images: int, targets: Targets, thresholds: Thresholds, settings: AssignerSettings) -> Group:
-    """Admitted boxes as a group for the loss."""
+    """Admitted boxes as a group for the loss. Pasted plants, whose score is 1, always teach their position."""
     reliable = is_reliable(targets, thresholds)
-    return Group(images, targets, reliable, reliable | (targets.objectness > settings.box_objectness))
+    placed = reliable | (targets.objectness > settings.box_objectness) if settings.boxes else targets.scores >= 1
+    if settings.uncertain == "ignored":
+        targets = replace(targets, classes=np.where(reliable, targets.classes, IGNORE))
+    return Group(images, targets, reliable, placed)

@@ -31,7 +31,7 @@ from weedling.utils.ssod.teacher import Teacher
 from weedling.utils.ssod.thresholds import Thresholds
 from weedling.utils.ssod.watch import Watch
 from weedling.utils.training.loss import Group
-from weedling.utils.training.objective import Batch, Setup, Supervised, named
+from weedling.utils.training.objective import Batch, Mode, Setup, Supervised, named
 from weedling.utils.training.ranks import IS_FIRST, WORLD, gather
 
 BURN_IN, TAUGHT = "burn-in", "semi-supervised"
@@ -113,6 +113,14 @@ class SemiSupervised(Supervised):
     def phase(self, step: int, progress: float) -> str:
         return BURN_IN if progress < self.settings.burn_in else TAUGHT
 
+    def stage(self, progress: float) -> tuple[float, float]:
+        turn = self.settings.burn_in * self.settings.restart
+        return (0, turn) if progress < turn else (turn, 1)
+
+    def mode(self, progress: float) -> Mode:
+        adapting = self.settings.domain.enabled and progress < self.settings.burn_in
+        return super().mode(progress)._replace(adapting=adapting)
+
     def batch(self, step: int, progress: float) -> Batch:
         labelled = self.views(self.labelled, step)
         views, groups, weights = [labelled], [Group.labelled(self.labelled.count, labelled.targets)], [1.0]
@@ -123,8 +131,7 @@ class SemiSupervised(Supervised):
             if self.scouting:
                 groups.append(scouted(self.unlabelled.count, views[1].targets))
                 weights.append(self.scouting)
-            batch = self.assemble(views, groups, weights, step)
-            return batch._replace(adapting=batch.weights) if self.settings.domain.enabled else batch
+            return self.assemble(views, groups, weights, step, self.mode(progress))
         settings, rng = self.settings, self.unlabelled.rng(step)
         ramp = 1 if self.scouting else min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
         weight = 0 if self.watch.silent else settings.weight * ramp
@@ -143,14 +150,14 @@ class SemiSupervised(Supervised):
         if self.watch.epoch.photos >= np.clip(len(self.unlabelled.store), *EPOCH_PHOTOS):
             self.thresholds.estimate(self.watch.epoch.photos)
             self.watch.judge(step)
-        return self.assemble(views, groups, weights, step)
+        return self.assemble(views, groups, weights, step, self.mode(progress))
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         features, terms = self.forward(batch)
         loss, logged = batch.weights @ terms.sum(1), named("train/", terms[0])
         if len(terms) > 1:
             logged |= named("unlabeled/", terms[1])
-        if batch.adapting.numel():
+        if batch.mode.adapting:
             with autocast(self.device, self.setup.dtype):
                 domain = self.extra["domain"](features, self.labelled.count)
             return loss + self.settings.domain.weight * domain, logged | {"domain/loss": domain.detach()}
@@ -183,7 +190,8 @@ class SemiSupervised(Supervised):
         each = WORLD * self.unlabelled.count
         batches = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / each)
         for batch in range(batches):
-            self.thresholds.observe(Targets.join(gather(self.found(*self._look(batch)))))
+            for found in gather(self.found(*self._look(batch))):
+                self.thresholds.observe(found)
         self.thresholds.estimate(batches * each)
 
     def _look(self, step: int) -> tuple[Photos, Download]:

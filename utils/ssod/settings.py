@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from weedling.utils.data.augment import Augment
 from weedling.utils.ssod.foundation import DEFAULT_MODEL
@@ -35,6 +35,8 @@ class LabellerSettings:
 class AssignerSettings:
     enabled: bool
     box_objectness: Share
+    uncertain: Literal["soft", "ignored"] = "soft"
+    boxes: bool = True
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class ThresholdSettings:
     high: Share
     high_floor: Share
     reliable_ratio: Share
+    high_from: Literal["counts", "mixture", "fixed"] = "counts"
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,7 @@ class Settings:
     thresholds: ThresholdSettings
     domain: DomainSettings
     mixpl: MixSettings
+    restart: bool = False
     scout: ScoutSettings = ScoutSettings()
     labeller: LabellerSettings = LabellerSettings()
 

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from weedling.utils.data.targets import Targets
+from weedling.utils.ssod.mixture import RECENT, likeliest, upper_peak
 from weedling.utils.ssod.settings import ThresholdSettings
 
 
@@ -18,9 +19,16 @@ class Thresholds:
         self.low = np.where(density > 0, settings.low, np.inf)
         self.high = np.where(density > 0, max(settings.high, settings.low), np.inf)
         self._seen = [np.zeros((0, 2))]  # Rows of class and score
+        self._recent = [np.zeros(0) for _ in density]  # Each class's last scores, for the mixture
 
     def observe(self, targets: Targets) -> None:
         self._seen.append(np.column_stack([targets.classes, targets.scores]))
+        if self.settings.enabled and self.settings.high_from == "mixture":
+            likely = likeliest(targets)
+            for index in np.intersect1d(likely.classes, np.flatnonzero(self.density)):
+                self._recent[index] = np.append(self._recent[index], likely.scores[likely.classes == index])[-RECENT:]
+                self.high[index] = max(upper_peak(self._recent[index]), self.settings.high_floor)
+            self.low = np.minimum(self.low, self.high)
 
     def estimate(self, photos: int) -> None:
         """Rank the scores seen on `photos` photos. τ1 admits as many boxes as the labels predict, and τ2 a share."""
@@ -36,12 +44,16 @@ class Thresholds:
                     np.minimum([expected, self.settings.reliable_ratio * expected], len(ranked) - 1).astype(int)
                 ]
             self.low[index] = max(low, self.settings.low)
-            self.high[index] = max(high, self.low[index], self.settings.high_floor)
+            if self.settings.high_from == "counts":
+                self.high[index] = max(high, self.low[index], self.settings.high_floor)
+        self.low = np.minimum(self.low, self.high)
 
     def state_dict(self) -> dict[str, Any]:
         seen = torch.from_numpy(np.concatenate(self._seen))
-        return {"low": self.low.tolist(), "high": self.high.tolist(), "seen": seen}
+        recent = [scores.tolist() for scores in self._recent]
+        return {"low": self.low.tolist(), "high": self.high.tolist(), "seen": seen, "recent": recent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.low, self.high = np.array(state["low"]), np.array(state["high"])
         self._seen = [np.zeros((0, 2)), state["seen"].numpy()]
+        self._recent = [np.array(scores) for scores in state["recent"]]

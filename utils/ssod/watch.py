@@ -44,7 +44,7 @@ class Watch:
 
     def capped(self, targets: Targets) -> Targets:
         """The best `cap` boxes a photo, of targets that are sorted by photo and then best first."""
-        return targets[np.arange(len(targets)) - np.searchsorted(targets.image, targets.image) < self.cap]
+        return targets[targets.ranks() < self.cap]
 
     def judge(self, step: int) -> None:
         """Compare the epoch's boxes with the labelled photos'. A silent teacher would teach that all is bare ground."""

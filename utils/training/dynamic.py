@@ -8,21 +8,22 @@ import math
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from weedling.models.head import BOX_FIELDS
 from weedling.models.yolo import Model
 from weedling.utils.boxes import to_centred
 from weedling.utils.devices import upload
-from weedling.utils.training.loss import DetectionLoss, Group, Lesson, complete_iou, plain_iou
+from weedling.utils.training.loss import DetectionLoss, Group, Lesson, complete_iou, cross_entropy, plain_iou
 from weedling.utils.training.recipe import Gains
 
 MOST_SLOTS = 13
+FOCUS = 2  # Of quality focal loss
 FORBIDDEN = 1e6  # A cost
 
 
 class DynamicLoss(DetectionLoss):
     """Quality focal loss on objectness, CIoU and class cross-entropy, each divided by the group's summed overlaps.
+    A head without objectness has quality focal loss on each class's score in place of the first and the last.
 
     A lesson has a row for each of N plants, with K candidate slots: `indexes` [N, K + 1] ends in the class, and `table`
     [N, K + 7 + G] holds the candidates' costs for their distance, the box, whether it is reliable and placed, the soft
@@ -35,17 +36,18 @@ class DynamicLoss(DetectionLoss):
         self.slot_table = model.head.slot_table([(cells, cells) for cells in self.grid.cells])[0]
         own = gains.dynamic
         self.gains = upload(np.array([own.box, own.obj, own.cls * (self.classes > 1)], float), self.device)
+        self.cost = soft_cost if own.cost == "soft" else focal_cost
         self._capacity = 64
 
     def _taught(
         self, plants: Group, first_slot: np.ndarray, owner: np.ndarray, groups: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray]:
         targets = plants.targets
         slots, distances = self.grid.around(targets.boxes, self.head.reach)
         slots, prior = slots + first_slot[:, None], np.minimum(10 ** (distances - 3), FORBIDDEN)
         flags = [plants.reliable, plants.placed, targets.objectness, owner[:, None] == np.arange(groups)]
         table = np.column_stack([prior, to_centred(targets.boxes), *flags])
-        return np.column_stack([slots, targets.classes]), table, slots[:, :0]
+        return np.column_stack([slots, targets.classes]), table
 
     def _padded(self, indexes: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """With plants that no slot may take."""
@@ -55,23 +57,25 @@ class DynamicLoss(DetectionLoss):
         return np.pad(indexes, spare), np.pad(table, spare, constant_values=FORBIDDEN)
 
     def __call__(self, logits: Tensor, lesson: Lesson) -> Tensor:
-        slots, classes = lesson.indexes[:, :-1], lesson.indexes[:, -1]
-        count, groups = slots.shape[1], lesson.image_shares.shape[1]
-        prior, target, reliable, placed, soft, owner = lesson.table.split([count, 4, 1, 1, 1, groups], 1)
-        one_hot = (classes[:, None] == torch.arange(self.classes, device=self.device)).float()[:, None]
-        with torch.no_grad():
-            slots, quality = self._choose(logits, slots, prior, target, one_hot)
+        return self.terms(logits, lesson, self.choose(logits, lesson))
+
+    def terms(self, logits: Tensor, lesson: Lesson, choice: tuple[Tensor, Tensor]) -> Tensor:
+        """With the slots that `choose` gave, for these logits or for another head's."""
+        (slots, quality), classes = choice, lesson.indexes[:, -1]
+        _, target, reliable, placed, soft, owner = _columns(lesson)
         boxes, picked = self._boxes(logits, slots)
         misplaced = 1 - complete_iou(boxes, target[:, None])
-        chances = picked[..., BOX_FIELDS:]
-        misnamed = F.binary_cross_entropy_with_logits(chances, one_hot.expand_as(chances), reduction="none").sum(2)
+        if self.head.has_objectness:
+            scores, places = logits[..., 4:BOX_FIELDS], slots
+            misnamed = cross_entropy(picked[..., BOX_FIELDS:], self._one_hot(classes)[:, None], self.focus).sum(2)
+        else:  # A box that teaches no class raises whichever the slot thinks likeliest.
+            kinds = torch.where(reliable > 0, classes[:, None], picked[..., BOX_FIELDS:].argmax(2))
+            scores, places, misnamed = logits[..., BOX_FIELDS:], slots * self.classes + kinds, torch.zeros_like(quality)
         # Where boxes share a slot one has taken it, so the others' quality there is 0.
-        objectness, bids = (
-            logits[..., 4],
-            torch.where(reliable > 0, quality, soft * quality / (quality.amax(1, True) + 1e-7)),
-        )
-        won = logits.new_zeros(objectness.numel()).scatter_reduce_(0, slots.flatten(), bids.flatten(), "amax")
-        by_image = (_quality_focal(objectness, won.view_as(objectness)) * lesson.counted).sum(1)
+        bids = torch.where(reliable > 0, quality, soft * quality / (quality.amax(1, True) + 1e-7))
+        won = logits.new_zeros(scores.numel()).scatter_reduce_(0, places.flatten(), bids.flatten(), "amax")
+        won = won.view_as(scores)
+        by_image = (cross_entropy(scores, won, FOCUS) * (lesson.counted[..., None] | (won > 0))).sum((1, 2))
         members = (lesson.image_shares > 0).float()
         box, cls = (
             (errors * quality * chosen).sum(1) @ owner for errors, chosen in ((misplaced, placed), (misnamed, reliable))
@@ -79,14 +83,15 @@ class DynamicLoss(DetectionLoss):
         total = torch.maximum(quality.sum(1) @ owner, members.sum(0))
         return torch.stack([box, by_image @ members, cls], 1) / total[:, None] * self.gains
 
-    def _choose(
-        self, logits: Tensor, slots: Tensor, prior: Tensor, target: Tensor, one_hot: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    @torch.no_grad()
+    def choose(self, logits: Tensor, lesson: Lesson) -> tuple[Tensor, Tensor]:
         """Each plant's cheapest slots [N, 13], and its overlap with those that it takes; 0 with the others."""
+        slots, classes, (prior, target, *_) = lesson.indexes[:, :-1], lesson.indexes[:, -1], _columns(lesson)
         boxes, picked = self._boxes(logits, slots)
         overlap = plain_iou(boxes, target[:, None]) * (prior < FORBIDDEN)
-        score = picked[..., 4].sigmoid() * (picked[..., BOX_FIELDS:].sigmoid() * one_hot).sum(2)
-        cost = _quality_focal(score.logit(1e-6), overlap) - 3 * (overlap + 1e-7).log() + prior
+        chances = self.head.chances(picked.sigmoid())
+        score = chances[..., 0] * (chances[..., 1:] * self._one_hot(classes)[:, None]).sum(2)
+        cost = self.cost(score.logit(1e-6), overlap) + prior
         most = min(MOST_SLOTS, slots.shape[1])
         wanted = overlap.topk(most, 1).values.sum(1, keepdim=True).floor().clamp(min=1)
         cost, best = cost.topk(most, 1, largest=False)
@@ -102,10 +107,22 @@ class DynamicLoss(DetectionLoss):
         return self.head.boxes(picked[..., :4].sigmoid(), self.slot_table[slots % self.grid.slots]), picked
 
 
-def _quality_focal(logits: Tensor, targets: Tensor) -> Tensor:
-    return F.binary_cross_entropy_with_logits(logits, targets, reduction="none") * (logits.sigmoid() - targets).square()
+def _columns(lesson: Lesson) -> list[Tensor]:
+    return lesson.table.split([lesson.indexes.shape[1] - 1, 4, 1, 1, 1, lesson.image_shares.shape[1]], 1)
+
+
+def soft_cost(logits: Tensor, overlap: Tensor) -> Tensor:
+    """DSLA's: a slot is cheap if it overlaps well, and its score says so."""
+    return cross_entropy(logits, overlap, FOCUS) - 3 * (overlap + 1e-7).log()
+
+
+def focal_cost(logits: Tensor, overlap: Tensor) -> Tensor:
+    """Consistent-Teacher's: what focal loss, with an α of a quarter, would gain by calling the slot a plant."""
+    as_plant, as_ground = (cross_entropy(logits, torch.full_like(logits, target), FOCUS) for target in (1, 0))
+    return 0.25 * as_plant - 0.75 * as_ground - 2 * (overlap + 1e-7).log()
 
 
 def detection_loss(model: Model, gains: Gains) -> DetectionLoss:
-    """A head without anchors can only be assigned dynamically."""
-    return (DynamicLoss if gains.dynamic.enabled or not model.head.anchored else DetectionLoss)(model, gains)
+    """A head without anchors can only be assigned dynamically, and a guide has no other use."""
+    dynamic = gains.dynamic.enabled or gains.dynamic.guide.enabled or not model.head.anchored
+    return (DynamicLoss if dynamic else DetectionLoss)(model, gains)

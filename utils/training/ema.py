@@ -26,6 +26,9 @@ class MovingAverage:
     def update(self, rate: Tensor) -> None:
         self._averaged.lerp_(self._live, rate)
 
+    def copy_to_student(self) -> None:
+        self._live.copy_(self._averaged)
+
 
 def _gather(model: Model) -> tuple[Tensor, Tensor]:
     """Make every floating-point tensor a view of one block. Returns the block, and the part of it that is buffers."""

@@ -23,7 +23,7 @@ from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.history import CLASS_AP, SCORES, History
 from weedling.utils.training.loss import Lesson
-from weedling.utils.training.objective import Batch, Supervised
+from weedling.utils.training.objective import Batch, Mode, Supervised
 from weedling.utils.training.optimiser import Stepper
 from weedling.utils.training.schedule import Clock, learning_rate
 from weedling.utils.training.validation import Validator
@@ -76,7 +76,10 @@ class Loop:
         with _deferred_signals() as signals, bar:
             while clock.progress < 1:
                 before, phase = clock.progress, self.objective.phase(clock.step, clock.progress)
-                rate = learning_rate(self.stepper.settings, clock.step, before)
+                stage = self.objective.stage(before)
+                if clock.enter(stage[0]):
+                    self._restart()
+                rate = learning_rate(self.stepper.settings, *clock.within(*stage))
                 self.step(rate)
                 clock.tick()
                 bar.set_description(phase if clock.steps else f"{phase}, {clock.progress:.0%}", refresh=False)
@@ -93,6 +96,11 @@ class Loop:
                     say(f"Stopped and saved at step {clock.step}. To continue: {resume}")
                     raise SystemExit(128 + number)
 
+    def _restart(self) -> None:
+        """As a new run would start from the last one's checkpoint."""
+        self.average.copy_to_student()
+        self.stepper.forget()
+
     def _record(self, before: float, phase: str, rate: float) -> None:
         """Validate and save, if the step that began at progress `before` has made either due."""
         clock, rounds = self.clock, self.pacing.validations
@@ -108,14 +116,14 @@ class Loop:
         """Queue one step. Its outcome is read after the next is queued, so that a GPU always has work."""
         step = self.clock.step
         with self._aside:
-            *tensors, lesson = self.objective.batch(step, self.clock.progress)
+            images, weights, lesson, mode = self.objective.batch(step, self.clock.progress)
             rates = upload(np.array([rate, self.average.rate(step)]), self.objective.device)
-            outcome = self._learn(rates, *tensors, *lesson)
+            outcome = self._learn(rates, images, weights, *lesson, mode=mode)
         self._settle()
         self._unsettled = step, self._term_names, outcome
 
-    def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, adapting: Tensor, *lesson: Tensor) -> Tensor:
-        loss, terms = self._loss(Batch(images, weights, adapting, Lesson(*lesson)))
+    def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, *lesson: Tensor, mode: Mode) -> Tensor:
+        loss, terms = self._loss(Batch(images, weights, Lesson(*lesson), mode))
         self._term_names = list(terms)
         return torch.stack([self.stepper.step(loss, rates).float(), *terms.values()])
 

@@ -51,6 +51,12 @@ def complete_iou(first: Tensor, second: Tensor) -> Tensor:
     return iou - (first[..., :2] - second[..., :2]).square().sum(-1) / diagonal - weight * shape
 
 
+def cross_entropy(logits: Tensor, targets: Tensor, focus: float = 0) -> Tensor:
+    """Of each logit. Focal loss has a `focus` (γ) above 0, and takes soft targets as quality focal loss does."""
+    errors = F.binary_cross_entropy_with_logits(logits, targets.expand_as(logits), reduction="none")
+    return errors * ((logits.sigmoid() - targets).abs() + EPSILON) ** focus if focus else errors
+
+
 def _spans(first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
     """The width and height that both boxes cover, and those of the box around them."""
     (centre_a, size_a), (centre_b, size_b) = first.chunk(2, -1), second.chunk(2, -1)
@@ -72,7 +78,7 @@ class Lesson(NamedTuple):
     indexes: Tensor  # [2, M] the slot within the batch, and the class
     table: Tensor  # [M, 8 + 2G] box, anchor, whether reliable, soft objectness, then weights in each group's means
     image_shares: Tensor  # [B, G] each image's weight in each group's mean
-    counted: Tensor  # [B, slots] whether a slot's objectness counts, or [B, 1] when all do
+    counted: Tensor  # [B, slots] whether a slot counts even if no box takes it, or [B, 1] when all do
 
 
 class DetectionLoss:
@@ -82,7 +88,7 @@ class DetectionLoss:
         head, self.classes = model.head, len(model.names)
         self.device = head.anchors.device
         self.grid = Grid(head.anchors.cpu().numpy(), head.strides, model.imgsz * model.scale)
-        self.limit = gains.anchor_t
+        self.limit, self.focus = gains.anchor_t, gains.focal
         levels = len(head.strides)
         scaled = (gains.box, gains.obj * (model.imgsz / 640) ** 2, gains.cls * self.classes / 80 * (self.classes > 1))
         self.gains = upload(np.array(scaled) * 3 / levels, self.device)
@@ -100,13 +106,12 @@ class DetectionLoss:
         plants, regions = (np.flatnonzero((targets.classes == IGNORE) == ignored) for ignored in (False, True))
         reliable, placed = (np.concatenate([getattr(group, key) for group in groups]) for key in ("reliable", "placed"))
         whole = Group(counts.sum(), targets[plants], reliable[plants], placed[plants])
-        indexes, table, positives = self._taught(whole, first_slot[plants], owner[plants], len(groups))
+        indexes, table = self._taught(whole, first_slot[plants], owner[plants], len(groups))
         self._has_ignored |= len(regions) > 0
         counted = np.ones((counts.sum(), self.grid.slots if self._has_ignored else 1), bool)
         if len(regions):
             region, slot = self.grid.inside(targets.boxes[regions])
             counted.flat[first_slot[regions[region]] + slot] = False
-            counted.flat[positives] = True
         if self.device.type == "cuda":
             indexes, table = self._padded(indexes, table)
         parts = (indexes, table, np.repeat(np.diag(1 / counts), counts, 0), counted)
@@ -114,15 +119,15 @@ class DetectionLoss:
 
     def _taught(
         self, plants: Group, first_slot: np.ndarray, owner: np.ndarray, groups: int
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A lesson's indexes and table, and the slots that count even in a region to ignore."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """A lesson's indexes and table."""
         matches = self.grid.match(plants.targets.boxes, self.limit)
         box = matches.box
         indexes = np.stack([first_slot[box] + matches.slot, plants.targets.classes[box]])
         reliable, placed = plants.reliable[box], plants.placed[box]
         shares = [_mean_weights(chosen, owner[box], matches.level, groups) for chosen in (placed, reliable)]
         table = np.column_stack([matches.target, matches.anchor, reliable, plants.targets.objectness[box], *shares])
-        return indexes, table, indexes[0]
+        return indexes, table
 
     def __call__(self, logits: Tensor, lesson: Lesson) -> Tensor:
         """Logits [B, slots, 5 + C] to [groups, 3]: the box, objectness and class terms, for one image."""
@@ -130,16 +135,18 @@ class DetectionLoss:
         target, anchors, reliable, soft, box_shares, class_shares = lesson.table.split([4, 2, 1, 1, groups, groups], 1)
         picked = logits.flatten(0, 1).index_select(0, slots)
         overlap = complete_iou(torch.cat(cell_boxes(picked[:, :4].sigmoid(), anchors), 1), target)
-        one_hot = (classes[:, None] == torch.arange(self.classes, device=self.device)).float()
-        class_errors = F.binary_cross_entropy_with_logits(picked[:, BOX_FIELDS:], one_hot, reduction="none").mean(1)
+        class_errors = cross_entropy(picked[:, BOX_FIELDS:], self._one_hot(classes), self.focus).mean(1)
         # Where boxes share a slot the best wins, and a reliable one, raised by 2 meanwhile, beats any other.
         bids = torch.where(reliable[:, 0] > 0, overlap.detach().clamp(min=0) + 2, soft[:, 0])
         objectness = logits[..., 4]
         won = logits.new_zeros(objectness.numel()).scatter_reduce_(0, slots, bids, "amax").view_as(objectness)
-        object_errors = F.binary_cross_entropy_with_logits(objectness, won - 2 * (won >= 2), reduction="none")
-        by_image = (object_errors * lesson.counted) @ self.slot_weights
+        object_errors = cross_entropy(objectness, won - 2 * (won >= 2), self.focus)
+        by_image = (object_errors * (lesson.counted | (won > 0))) @ self.slot_weights
         terms = [(1 - overlap) @ box_shares, by_image @ lesson.image_shares, class_errors @ class_shares]
         return torch.stack(terms, 1) * self.gains
+
+    def _one_hot(self, classes: Tensor) -> Tensor:
+        return (classes[:, None] == torch.arange(self.classes, device=self.device)).float()
 
     def _padded(self, indexes: np.ndarray, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """With matches that teach nothing: unit boxes of no weight, spread over the slots."""

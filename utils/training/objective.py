@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -20,7 +20,8 @@ from weedling.utils.data.streams import Stream, quads
 from weedling.utils.devices import autocast, upload
 from weedling.utils.drawing import save_views
 from weedling.utils.errors import UserError
-from weedling.utils.training.dynamic import detection_loss
+from weedling.utils.training.dynamic import DynamicLoss, detection_loss
+from weedling.utils.training.guide import Guide
 from weedling.utils.training.loss import TERMS, Group, Lesson
 from weedling.utils.training.ranks import WORLD
 from weedling.utils.training.recipe import Recipe
@@ -43,11 +44,18 @@ class Setup:
     seconds: float  # That it may spend on getting ready
 
 
+class Mode(NamedTuple):
+    """What a step does besides teaching the detector its boxes."""
+
+    adapting: bool = False  # Domain adaptation
+    guide_attached: bool = False
+
+
 class Batch(NamedTuple):
     images: Tensor  # [B, 3, S, S]
     weights: Tensor  # [groups] of each group's loss
-    adapting: Tensor  # Empty unless domain adaptation is on. Its shape is what a replayed step can depend on.
     lesson: Lesson
+    mode: Mode
 
 
 class Supervised:
@@ -61,6 +69,9 @@ class Supervised:
         self.device = setup.student.head.anchors.device
         self.criterion = detection_loss(setup.student, setup.recipe.loss)
         self.extra = nn.ModuleDict()  # Trained beside the student, and left out of the detector
+        self.guidance = setup.recipe.loss.dynamic.guide
+        if self.guidance.enabled:
+            self.extra["guide"] = Guide(self.student).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.stores: list[PhotoStore] = []
         self.labelled = self.stream(setup.division.labeled, self.labelled_share(setup.batch_size), "labelled")
 
@@ -80,10 +91,19 @@ class Supervised:
         """The run is validated whenever this changes."""
         return "supervised"
 
+    def stage(self, progress: float) -> tuple[float, float]:
+        """Where the stage that holds this progress begins and ends. Each is trained as a run of its own would be."""
+        return 0, 1
+
     def batch(self, step: int, progress: float) -> Batch:
         """What the step learns from."""
         views = self.views(self.labelled, step)
-        return self.assemble([views], [Group.labelled(len(views.images), views.targets)], [1], step)
+        return self.assemble(
+            [views], [Group.labelled(len(views.images), views.targets)], [1], step, self.mode(progress)
+        )
+
+    def mode(self, progress: float) -> Mode:
+        return Mode(guide_attached=self.guidance.enabled and progress < self.guidance.attached)
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, summed over the labelled images, and the terms to log. It runs under `Replay`, by its rules."""
@@ -124,7 +144,7 @@ class Supervised:
     def _paster(self) -> Paster:
         return Paster(self.labelled.store, len(self.student.names))
 
-    def assemble(self, views: list[Views], groups: list[Group], weights: list[float], step: int) -> Batch:
+    def assemble(self, views: list[Views], groups: list[Group], weights: list[float], step: int, mode: Mode) -> Batch:
         """All views go through in one pass, so that batch norm sees them together. The first are the `groups`."""
         if step < 3:
             self.picture(f"train_batch{step}.jpg", views)
@@ -134,14 +154,24 @@ class Supervised:
         for place, each in zip(images.split(counts), views, strict=True):
             place.copy_(each.images.to(dtype))
         scaled = upload(WORLD * self.labelled.count * np.array(weights, float), self.device)
-        return Batch(images, scaled, scaled[:0], self.criterion.lesson(groups))
+        return Batch(images, scaled, self.criterion.lesson(groups), mode)
 
     def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """The neck's outputs, and the loss terms [groups, 3]."""
+        """The neck's outputs, and the loss terms [groups, 3]. A guide's are added to the detector's."""
+        count = len(batch.lesson.counted)
         with autocast(self.device, self.setup.dtype):
-            features = self.student.features(batch.images)
-            logits = self.student.head([packed_gradient(maps)[: len(batch.lesson.counted)] for maps in features])
-        return features, self.criterion(logits, batch.lesson)
+            backbone = self.student.backbone(batch.images)
+            features = self.student.neck(backbone)
+            taught = [packed_gradient(maps)[:count] for maps in features]
+            logits = self.student.head(taught)
+        if not self.guidance.enabled:
+            return features, self.criterion(logits, batch.lesson)
+        with autocast(self.device, self.setup.dtype):
+            backbone = {layer: packed_gradient(maps)[:count] for layer, maps in backbone.items()}
+            guiding = self.extra["guide"](backbone, taught, batch.mode.guide_attached)
+        criterion = cast(DynamicLoss, self.criterion)
+        choice = criterion.choose(guiding, batch.lesson)
+        return features, criterion.terms(logits, batch.lesson, choice) + criterion.terms(guiding, batch.lesson, choice)
 
     def picture(self, name: str, batches: list[Views]) -> None:
         if self.setup.pictures:

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from weedling.models.backbones import Timm
+from weedling.models.blocks import Conv
 from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.muon import Muon
@@ -36,7 +38,8 @@ class Stepper:
             ]
 
         # Muon takes the new kernels between wide maps. The first and last layers, and all else, are left to AdamW.
-        fresh = set(student.model[:-1].parameters()) - set(setup.pretrained.parameters())
+        blocks = [block for block in (*student.modules(), *extra.modules()) if isinstance(block, Conv | Timm)]
+        fresh = set(nn.ModuleList(blocks).parameters()) - set(setup.pretrained.parameters())
         inner = {p for p in fresh if settings.name == "Muon" and p.ndim > 1 and min(p.shape[:2]) > 4}
         if settings.name == "SGD":
             own: dict[str, Any] = {"momentum": settings.momentum, "nesterov": settings.momentum > 0}
@@ -79,6 +82,13 @@ class Stepper:
         if self.scaled:
             self.loss_scale.mul_(torch.where(finite, 1.001, 0.5)).clamp_(1, 65536)
         return finite
+
+    def forget(self) -> None:
+        """Clear the momenta, in place, where a replayed step will look for them."""
+        for optimiser in self.optimisers.values():
+            for state in optimiser.state.values():
+                for tensor in state.values():
+                    tensor.zero_()
 
     def state_dict(self) -> dict[str, Any]:
         states = {key: optimiser.state_dict()["state"] for key, optimiser in self.optimisers.items()}

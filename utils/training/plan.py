@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from weedling.models.releases import find_weights
-from weedling.models.yolo import DEFAULT_CONFIG, read_config
+from weedling.models.yolo import DEFAULT_CONFIG, has_timm_backbone, read_config
 from weedling.utils.data.audit import photo_side
 from weedling.utils.data.dataset import Dataset, open_dataset
 from weedling.utils.data.division import Division, divide, saved_division
@@ -75,7 +75,7 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         raise UserError(f"--{lengths[0]} and --{lengths[1]} both set the length. Give one of them.")
     if options.batch_size == 0:
         raise UserError("--batch-size is a number of images, or -1 to fit the GPU's memory.")
-    from_timm = "'Timm'" in str(read_config(options.cfg or DEFAULT_CONFIG).get("backbone"))
+    from_timm = has_timm_backbone(read_config(options.cfg or DEFAULT_CONFIG))
     usual = "default" if options.weights in (None, "", HUB) else "finetune"
     defaults: dict[str, Any] = {"weights": HUB * from_timm, "imgsz": 640, "recipe": usual}
     if not options.data:

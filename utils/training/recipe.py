@@ -39,6 +39,12 @@ class Pretrained:
 
 
 @dataclass(frozen=True)
+class Guidance:
+    enabled: bool = False
+    attached: Share = 0.033  # Of the run. After that its loss no longer reaches the detector.
+
+
+@dataclass(frozen=True)
 class Dynamic:
     """Dynamic soft label assignment, and the gains of its loss."""
 
@@ -46,6 +52,8 @@ class Dynamic:
     box: float = 2
     cls: float = 1
     obj: float = 1
+    cost: Literal["soft", "focal"] = "soft"
+    guide: Guidance = Guidance()
 
 
 @dataclass(frozen=True)
@@ -55,6 +63,7 @@ class Gains:
     obj: float
     anchor_t: float
     dynamic: Dynamic = Dynamic()
+    focal: typing.Annotated[float, 0, 5] = 0
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from weedling.utils.training.recipe import Optimiser
 
 FINISHING_SECONDS = 3  # For the plots and the summary
 TRAINING_PER_VALIDATION = 8  # In a timed run, the least time between validations, in units of the time that one takes
+SAVED = ("step", "progress", "stage_start", "stage_step", "reserve")
 
 
 def learning_rate(settings: Optimiser, step: int, progress: float) -> float:
@@ -22,6 +23,7 @@ class Clock:
     def __init__(self, steps: int | None, seconds: float | None, started: float | None = None) -> None:
         self.steps, self.seconds = steps, seconds
         self.step, self.progress = 0, 0.0
+        self.stage_start, self.stage_step = 0.0, 0  # The progress and the step at which this stage began
         self.reserve = float(FINISHING_SECONDS)  # Seconds that the run will need after its last step
         self._ticked = time.monotonic()
         self._started = self._ticked if started is None else started
@@ -34,6 +36,16 @@ class Clock:
     def start(self) -> None:
         """The time that set-up took is no progress."""
         self._ticked = time.monotonic()
+
+    def enter(self, start: float) -> bool:
+        """Be in the stage that starts at this progress, and say whether it is a new one."""
+        if is_new := start > self.stage_start:
+            self.stage_start, self.stage_step = start, self.step
+        return is_new
+
+    def within(self, start: float, end: float) -> tuple[int, float]:
+        """The step and the progress, counted within this stage."""
+        return self.step - self.stage_step, (self.progress - start) / (end - start)
 
     def tick(self) -> None:
         self.step += 1
@@ -61,8 +73,9 @@ class Clock:
         return self.seconds is None or self.progress >= 1 or rested
 
     def state_dict(self) -> dict[str, float]:
-        return {"step": self.step, "progress": self.progress, "reserve": self.reserve, "elapsed": self.elapsed}
+        return {key: getattr(self, key) for key in (*SAVED, "elapsed")}
 
     def load_state_dict(self, state: dict[str, float]) -> None:
-        self.step, self.progress, self.reserve = int(state["step"]), state["progress"], state["reserve"]
+        for key in SAVED:
+            setattr(self, key, state[key])
         self._started -= state["elapsed"]
