@@ -40,18 +40,19 @@ def diagnose(options: Options) -> dict[str, float]:
     if not plan.options.tile and (chosen := spread(known, PHOTOS)):
         plan = replace(plan, options=replace(plan.options, noplots=True))
         run = Run(plan, SemiSupervised, folder, select_device(plan.options.device), ("train_ssod", folder))
-        method = cast(SemiSupervised, assemble(run, Clock(1, None), load_model(folder / "weights/last.pt")).objective)
-        store, seen = method.unlabelled.store, []
-        for indexes in batched(chosen, method.unlabelled.count):
+        loop = assemble(run, Clock(1, None), load_model(folder / "weights/last.pt"))
+        source = cast(SemiSupervised, loop.objective).source
+        store, seen = source.unlabelled.store, []
+        for indexes in batched(chosen, source.unlabelled.count):
             photos = store.take(np.array(indexes))
-            found = method.found(photos, method.teacher.look(photos))
-            method.thresholds.observe(found)
+            found = source.found(photos, source.teacher.look(photos))
+            source.thresholds.observe(found)
             seen += [(store.file(i), photos.windows[at], found[found.image == at]) for at, i in enumerate(indexes)]
-        method.thresholds.estimate(len(chosen))
+        source.thresholds.estimate(len(chosen))
         records = read_records(plan.dataset, [file for file, *_ in seen], {})
         by_photo = {}
         for file, (left, top, right, bottom), found in seen:
-            found, size = found[is_reliable(found, method.thresholds)], (int(right - left), int(bottom - top))
+            found, size = found[is_reliable(found, source.thresholds)], (int(right - left), int(bottom - top))
             by_photo[file] = Detections(found.boxes - (left, top) * 2, found.scores, found.classes, plan.names, size)
         records = as_one_class(records) if plan.options.single_cls else records
         counts = Evaluation(plan.names, records, [by_photo[record.image] for record in records]).confusion(0)

@@ -1,5 +1,6 @@
 """What several test files share."""
 
+import contextlib
 import hashlib
 import importlib
 import json
@@ -18,6 +19,7 @@ from weedling.models.checkpoint import load_model
 from weedling.utils.cli import parse
 from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.synthetic import draw_scene, write_field
+from weedling.utils.training.loop import Loop
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
@@ -97,3 +99,19 @@ def assert_same_boxes(exported, checkpoint, pixels=0.5, score=0.002, **options):
         for box, value, index in zip(expected.boxes, expected.scores, expected.classes, strict=True):
             near = (np.abs(found.boxes - box).max(1) <= pixels) & (found.classes == index)
             assert (np.abs(found.scores[near] - value) <= score).any()
+
+
+@contextlib.contextmanager
+def interrupted(at):
+    """The run inside is saved and stopped before this step."""
+    step = Loop.step
+
+    def stopping(self, rate):
+        if self.clock.step == at:
+            self.save()
+            raise KeyboardInterrupt
+        step(self, rate)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Loop, "step", stopping)
+        yield

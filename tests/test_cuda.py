@@ -5,13 +5,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from support import run, write
+from support import interrupted, run, write
 
 import weedling
 from weedling.models.checkpoint import load_model
 from weedling.utils.inference.cuda import Gpu
 from weedling.utils.replay import Replay
-from weedling.utils.training.loop import Loop
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -35,17 +34,8 @@ def test_replayed_steps_learn_what_plain_steps_and_a_cpu_learn(field, trained, m
 
 
 @pytest.mark.parametrize("flags", ["--precision bf16 --scales 1 2", "--precision fp16 --scales 1 --batch-size -1"])
-def test_mixed_precision_trains_and_resumes(field, trained, monkeypatch, flags):
-    step = Loop.step
-
-    def stopping(self, rate):
-        if self.clock.step == 20:
-            self.save()
-            raise KeyboardInterrupt
-        step(self, rate)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Loop, "step", stopping)
+def test_mixed_precision_trains_and_resumes(field, trained, flags):
+    with interrupted(20):
         run("train_ssod", f"--labeled 32 --imgsz 96 --steps 40 --recipe paper {flags}", data=field, weights=trained)
     summary = run("train_ssod", "--resume")
     assert summary["pseudo_boxes"] > 0 and summary["skipped_steps"] < 5 and summary["last"]["AP"] > 0.05

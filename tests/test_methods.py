@@ -8,7 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from support import ROOT, assert_same_boxes, run, weights_of, write
+from support import ROOT, assert_same_boxes, interrupted, run, weights_of, write
 from torchvision.ops import sigmoid_focal_loss
 
 from weedling.models.checkpoint import load_model
@@ -78,19 +78,11 @@ def test_alternating_training_starts_again_from_the_average(field, trained, monk
 
 
 @pytest.mark.parametrize("stop", [2, 5])
-def test_the_new_parts_resume_exactly(field, trained, monkeypatch, stop):
+def test_the_new_parts_resume_exactly(field, trained, stop):
     recipe = "{extends: guided-teacher, ssod: {burn_in: 0.25, restart: true, thresholds: {high_from: mixture}}}"
-    values, step = {"data": field, "weights": trained, "recipe": write(Path("r.yaml"), recipe)}, Loop.step
+    values = {"data": field, "weights": trained, "recipe": write(Path("r.yaml"), recipe)}
     run("train_ssod", f"{SHORT} --name unbroken", **values)
-
-    def stopping(self, rate):
-        if self.clock.step == stop:
-            self.save()
-            raise KeyboardInterrupt
-        step(self, rate)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Loop, "step", stopping)
+    with interrupted(stop):
         run("train_ssod", SHORT, **values)
     run("train_ssod", "--resume runs/train/exp")
     assert last() == last("unbroken")

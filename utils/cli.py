@@ -43,6 +43,15 @@ SIDE = number(int, 32, 8192)
 TILE = number(int, 32, 32768)
 
 
+def gpu_number(device: str) -> int | None:
+    """Of a --device such as `0` or `cuda:0`. It is None for `cpu`, and the first for nothing."""
+    text = str(device).strip().lower()
+    index = text.removeprefix("cuda").removeprefix(":") or "0"
+    if text != "cpu" and not index.isdecimal():
+        raise UserError(f"--device takes cpu or one GPU's number, not {device!r}.")
+    return None if text == "cpu" else int(index)
+
+
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"error: {message} (see --help)\n")

@@ -3,21 +3,19 @@
 import numpy as np
 import torch
 
+from weedling.utils.cli import gpu_number
 from weedling.utils.errors import UserError
 
 
 def select_device(name: str) -> torch.device:
     """`cpu`, a GPU's number as `0` or `cuda:0`, or nothing for the first GPU if there is one."""
-    text = str(name).strip().lower()
-    if text == "cpu" or (not text and not torch.cuda.is_available()):
+    index = gpu_number(name)
+    if index is None or (name == "" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index = text.removeprefix("cuda").removeprefix(":") or "0"
-    if not index.isdecimal():
-        raise UserError(f"--device takes cpu or one GPU's number, not {name!r}.")
-    if int(index) >= torch.cuda.device_count():
+    if index >= torch.cuda.device_count():
         raise UserError(f"--device {name}: PyTorch sees {torch.cuda.device_count()} CUDA GPUs. Try --device cpu.")
-    torch.cuda.set_device(int(index))
-    return torch.device("cuda", int(index))
+    torch.cuda.set_device(index)
+    return torch.device("cuda", index)
 
 
 def training_dtype(device: torch.device, precision: str = "auto") -> torch.dtype:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from weedling.utils.boxes import sides
+from weedling.utils.class_choices import crop_classes
 from weedling.utils.console import progress, say, some, warn
 from weedling.utils.data.annotations.classes import Classes
 from weedling.utils.data.dataset import Dataset, open_dataset
@@ -27,7 +28,7 @@ from weedling.utils.inference.tiling import TiledDetector, with_tiles
 from weedling.utils.metrics import MOST_SCORED, Evaluation
 from weedling.utils.parallel import threads_for
 from weedling.utils.runs import chosen_weights, run_of
-from weedling.utils.sprayer import Sprayer, crop_classes
+from weedling.utils.sprayer import Sprayer
 from weedling.utils.yamls import read_yaml
 
 

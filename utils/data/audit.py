@@ -23,9 +23,12 @@ SAMPLE_BYTES = 400e6
 SMALL = 8  # Pixels: the finest stride
 
 
-def audit(division: Division, names: Sequence[str], imgsz: int, scale: int) -> list[str]:
-    """A message for each thing that would make the run's scores or its model mislead."""
-    findings = [_unlabelled_classes(division, names), _small_plants(division, imgsz, scale), _leaks(division)]
+def audit(division: Division, names: Sequence[str], side: int, imgsz: int, tiled: bool) -> list[str]:
+    """A message for each thing that would make the run's scores or its model mislead.
+
+    `side` is a whole photo's long side as the network sees it at this --imgsz.
+    """
+    findings = [_unlabelled_classes(division, names), _small_plants(division, side, imgsz, tiled), _leaks(division)]
     return [finding for finding in findings if finding]
 
 
@@ -61,15 +64,15 @@ def _unlabelled_classes(division: Division, names: Sequence[str]) -> str | None:
     )
 
 
-def _small_plants(division: Division, imgsz: int, scale: int) -> str | None:
-    sizes = np.sqrt(plant_sizes(division.labeled, imgsz * scale).prod(1))
+def _small_plants(division: Division, side: int, imgsz: int, tiled: bool) -> str | None:
+    sizes = np.sqrt(plant_sizes(division.labeled, side).prod(1))
     if not len(sizes) or (share := (sizes < SMALL).mean()) <= 0.1:
         return None
     enough = 32 * int(np.ceil(imgsz * SMALL / np.quantile(sizes, 0.1) / 32))
     sample = f" (in a sample of {SIZE_SAMPLE} photos)" * (len(division.labeled) > SIZE_SAMPLE)
     return (
         f"{share:.0%} of the labelled plants{sample} are under {SMALL} pixels across at --imgsz {imgsz}, "
-        f"too small to find well. Try --imgsz {enough}, or --tile."
+        f"too small to find well. Try --imgsz {enough}, or {'a smaller ' * tiled}--tile."
     )
 
 

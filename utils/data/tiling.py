@@ -8,13 +8,12 @@ import cv2
 import numpy as np
 
 from weedling.utils.boxes import area, sides
+from weedling.utils.canvas import as_tile, shrunk_canvas, tile_size
 from weedling.utils.console import progress, warn
 from weedling.utils.data.division import Division
 from weedling.utils.data.records import IGNORE, Record
 from weedling.utils.errors import UserError
-from weedling.utils.images import image_geometry, read_image, write_image
-from weedling.utils.inference.letterbox import GREY
-from weedling.utils.inference.tiling import Decoded
+from weedling.utils.images import image_geometry, write_image
 from weedling.utils.parallel import ahead, spread
 from weedling.utils.tiles import windows
 
@@ -27,13 +26,14 @@ class Tiling:
     """`division` is of the tiles, whose files `write` makes in `folder`."""
 
     def __init__(self, photos: Division, side: int, folder: Path) -> None:
-        self.side, self.skipped = side, dict(photos.skipped)
+        self.side = side
+        self._unread: dict[Path, str] = {}
         self._jobs: list[tuple[Path, list[tuple[Path, np.ndarray]]]] = []
         self._folder = folder
         labeled, val = (self._records(part) for part in (photos.labeled, photos.val))
         chosen = spread(photos.unlabeled, MOST_UNLABELLED // LEAST_A_PHOTO)
         unlabeled = [file for photo in chosen for file, _, _ in self._tiles(photo, MOST_UNLABELLED // len(chosen))]
-        self.division = replace(photos, labeled=labeled, unlabeled=unlabeled, val=val, skipped=self.skipped)
+        self.division = replace(photos, labeled=labeled, unlabeled=unlabeled, val=val, skipped=dict(photos.skipped))
 
     def write(self, pixels: int) -> None:
         """With sides of at most this many pixels. Files that are there already are kept."""
@@ -44,25 +44,20 @@ class Tiling:
                 return
             shrink = min(1, pixels / self.side)
             try:
-                width, height = (round(side * shrink) for side in image_geometry(photo)[0])
-                canvas = Decoded(read_image(photo, (height, width)))
+                canvas = shrunk_canvas(photo, shrink)
             except UserError as error:  # Its tiles are then missing, and passed over as unreadable photos are.
-                self._skip(photo, error)
+                self._unread[photo] = str(error)
                 return
             for file, window in tiles:
-                size, whole = (
-                    np.maximum(each * shrink, 1).round().astype(int) for each in (sides(window), self._size(window))
-                )
-                tile = cv2.resize(canvas.window(window), size.tolist(), interpolation=cv2.INTER_AREA)
-                write_image(file, np.pad(tile, ((0, 0), (0, whole[0] - size[0]), (0, 0)), constant_values=GREY))
+                size = np.maximum(sides(window) * shrink, 1).round().astype(int).tolist()
+                shrunk = cv2.resize(canvas.window(window), size, interpolation=cv2.INTER_AREA)
+                write_image(file, as_tile(shrunk, window, self.side).pixels)
 
         for _ in progress(ahead(cut, self._jobs), "cutting tiles", total=len(self._jobs), unit="photo"):
             pass
-
-    def _size(self, window: np.ndarray) -> np.ndarray:
-        """A frame that is smaller than a tile is padded to its width, so that its plants keep their scale."""
-        width, height = sides(window)
-        return np.array([width if height == self.side else self.side, height])
+        self.division.skipped.update(self._unread)
+        for reason in self._unread.values():
+            warn(f"Skipping a photo. {reason}")
 
     def _records(self, records: Sequence[Record]) -> list[Record]:
         tiles = []
@@ -75,7 +70,11 @@ class Tiling:
                 )
                 shown = area(boxes) > 0
                 tiles.append(
-                    Record(file, (boxes[shown] / np.tile(self._size(window), 2)).astype(np.float32), classes[shown])
+                    Record(
+                        file,
+                        (boxes[shown] / np.tile(tile_size(window, self.side), 2)).astype(np.float32),
+                        classes[shown],
+                    )
                 )
         return tiles
 
@@ -83,14 +82,10 @@ class Tiling:
         try:
             size = image_geometry(photo)[0]
         except UserError as error:
-            self._skip(photo, error)
+            self._unread[photo] = str(error)
             return []
         number = len(self._jobs)
         chosen = np.random.default_rng(number).permutation(windows(size, self.side))[:most]
         tiles = [(self._folder / f"{number}_{window[0]}_{window[1]}.jpg", window) for window in chosen]
         self._jobs.append((photo, tiles))
         return [(file, window, size) for file, window in tiles]
-
-    def _skip(self, photo: Path, error: UserError) -> None:
-        self.skipped[photo] = str(error)
-        warn(f"Skipping a photo. {error}")

@@ -1,11 +1,13 @@
 """export.py's job: write each format aside, check it, and only then put it in place."""
 
+import copy
 import functools
 import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from weedling.models.releases import RELEASES, find_weights
@@ -71,6 +73,7 @@ class _Job:
             raise UserError("--int8 is calibrated on your own photos. Give --data or --source; unlabelled ones serve.")
         self.images = self.samples.images(CHECKED, self.info.shape)
         self.expected = predict(self.reference, self.images)
+        self._traced = functools.cache(self._plain_graph)
 
     def _settled_info(self, info: ModelInfo) -> ModelInfo:
         options, shape = self.options, input_shape(info, self.options.imgsz)
@@ -105,11 +108,11 @@ class _Job:
 
     def _graph(self, target: str) -> tuple[onnx.ModelProto, ModelInfo]:
         """The graph that a format is made from. OpenVINO and NCNN halve their own weights."""
-        model = self._plain_graph(tiles_apart=target == "ncnn")
+        model = copy.deepcopy(self._traced(target == "ncnn" and self.info.scale > 1))
         if self.precision == self.info.precision:
             return model, self.info
         if self.precision == "int8":
-            return quantise(model, self.info, self.samples.images(CALIBRATED, self.info.shape), target)
+            return quantise(model, self.info, self.calibration, target)
         if target in ENDINGS:
             return model, replace(self.info, precision="fp16")
         return graph.to_half(model, self.info)
@@ -169,6 +172,10 @@ class _Job:
                 warn(f"{path.name} loses more than 1 AP.")
             report += f" {change}."
         return report
+
+    @functools.cached_property
+    def calibration(self) -> np.ndarray:
+        return self.samples.images(CALIBRATED, self.info.shape)
 
     @functools.cached_property
     def reference_ap(self) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from weedling.utils.cli import gpu_number
 from weedling.utils.errors import UserError
 from weedling.utils.optional import require
 
@@ -13,15 +14,14 @@ class Gpu:
     """One GPU with a stream and named buffers. Everything is freed with this object."""
 
     def __init__(self, device: str = "") -> None:
-        index = device.lower().removeprefix("cuda").removeprefix(":") or "0"
-        if not index.isdecimal():
+        if (index := gpu_number(device)) is None:
             raise UserError(f"TensorRT runs on a GPU, not on --device {device}. Leave --device out.")
         self.driver = require("cuda.bindings.driver", "TensorRT", "cuda-bindings")
         try:
             self._call("cuInit", 0)
         except (RuntimeError, OSError):
             raise UserError("There is no NVIDIA GPU or driver here.") from None
-        handle = self._call("cuDeviceGet", int(index))
+        handle = self._call("cuDeviceGet", index)
         self.name = self._call("cuDeviceGetName", 128, handle).split(b"\0")[0].decode()
         self._context = self._call("cuDevicePrimaryCtxRetain", handle)
         self.enter()

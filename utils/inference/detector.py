@@ -9,7 +9,7 @@ import numpy as np
 
 from weedling.utils.boxes import area
 from weedling.utils.console import warn
-from weedling.utils.errors import UserError
+from weedling.utils.errors import UserError, attempt
 from weedling.utils.images import as_picture
 from weedling.utils.inference.backends import Backend, predict
 from weedling.utils.inference.detections import Detections
@@ -87,10 +87,7 @@ class Detector:
         return letterbox(as_picture(image, self.shape), self.shape)
 
     def _try_prepare(self, image: object) -> Letterbox | UserError:
-        try:
-            return self._prepare(image)
-        except UserError as error:
-            return error
+        return attempt(self._prepare, image)
 
     def _detect(self, batch: list[Letterbox]) -> list[Detections]:
         if not batch:

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from weedling.utils.canvas import Decoded
+from weedling.utils.class_choices import crop_classes, read_thresholds
 from weedling.utils.console import progress, say, warn
-from weedling.utils.errors import UserError
+from weedling.utils.errors import UserError, attempt
 from weedling.utils.files import new_run_folder, write_skipped
 from weedling.utils.images import Picture, read_image, write_image
 from weedling.utils.inference.backends import open_backend
@@ -23,13 +25,12 @@ from weedling.utils.inference.nms import Suppression
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.outputs import Outputs, Result
 from weedling.utils.inference.sources import is_video, list_media, output_names
-from weedling.utils.inference.tiling import Decoded, TiledDetector, tile_side, with_tiles
+from weedling.utils.inference.tiling import TiledDetector, tile_side, with_tiles
 from weedling.utils.inference.video import Live, Video, VideoWriter, is_live
 from weedling.utils.mapping.orthomosaic import Orthomosaic, is_orthomosaic
 from weedling.utils.mapping.survey import Survey
 from weedling.utils.parallel import ahead, threads_for
 from weedling.utils.runs import chosen_weights
-from weedling.utils.sprayer import crop_classes, read_thresholds
 
 LISTED = 50  # Up to this many files get a line each, and more get a progress bar
 
@@ -85,7 +86,11 @@ class _Job:
         large = {file for file in files if is_video(file) or is_orthomosaic(file)}
         results = itertools.chain(
             self._photos({file: name for file, name in named.items() if file not in large}),
-            ((file, self._large(file, name)) for file, name in named.items() if file in large),
+            (
+                (file, attempt(self._video if is_video(file) else self._orthomosaic, file, name))
+                for file, name in named.items()
+                if file in large
+            ),
         )
         for file, outcome in progress(
             results, "detecting", total=len(files), unit="file", disable=len(files) <= LISTED
@@ -144,13 +149,6 @@ class _Job:
                 if self.survey:
                     self.survey.add_photo(photo, result)
             yield photo, result.found if isinstance(result, Result) else result
-
-    def _large(self, file: Path, name: str) -> object:
-        """What to say of a video or an orthomosaic, or its error."""
-        try:
-            return self._video(file, name) if is_video(file) else self._orthomosaic(file, name)
-        except UserError as error:
-            return error
 
     def _video(self, file: Path, name: str) -> str:
         video, before = Video(file, self.options.vid_stride), self.pictures

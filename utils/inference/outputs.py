@@ -11,11 +11,11 @@ from typing import TextIO
 
 import numpy as np
 
+from weedling.utils.canvas import Canvas
 from weedling.utils.drawing import captions, draw_boxes
 from weedling.utils.images import write_image
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.options import DetectOptions
-from weedling.utils.inference.tiling import Canvas
 
 COLUMNS = ("Image Name", "Prediction", "Confidence", "Frame", "Left", "Top", "Right", "Bottom")  # YOLOv5's, then ours
 

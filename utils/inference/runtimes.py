@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weedling.utils.cli import gpu_number
 from weedling.utils.errors import UserError
 from weedling.utils.inference.info import ModelInfo, as_input
 from weedling.utils.optional import require
@@ -28,20 +29,17 @@ def _warm_up(backend: "OnnxBackend | OpenVinoBackend") -> None:
 class OnnxBackend:
     def __init__(self, file: Path, device: str, callers: int) -> None:
         runtime = require("onnxruntime", "An ONNX model")
-        has_gpu = "CUDAExecutionProvider" in runtime.get_available_providers()
-        if device not in ("", "cpu") and not has_gpu:
+        index, has_gpu = gpu_number(device), "CUDAExecutionProvider" in runtime.get_available_providers()
+        if device and index is not None and not has_gpu:
             raise UserError(
                 f"--device {device}: this ONNX Runtime has no CUDA. Install onnxruntime-gpu, or leave it out."
             )
-        gpu = (
-            "CUDAExecutionProvider",
-            {"device_id": device.rpartition(":")[2].replace("cuda", "") or "0", "use_tf32": 0},
-        )
+        gpu = ("CUDAExecutionProvider", {"device_id": index, "use_tf32": 0})
         settings = runtime.SessionOptions()
         settings.log_severity_level = 3
         settings.intra_op_num_threads = _threads(callers)
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores decode photos.
-        providers = [gpu] * (has_gpu and device != "cpu") + ["CPUExecutionProvider"]
+        providers = [gpu] * (has_gpu and index is not None) + ["CPUExecutionProvider"]
         try:
             self.session = runtime.InferenceSession(file.read_bytes(), settings, providers)
         except Exception as error:  # Its exceptions have no common base.

@@ -1,38 +1,17 @@
 """Detecting in large frames, tile by tile, at the scale that the model was trained at."""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from weedling.utils.errors import UserError
-from weedling.utils.images import Picture, as_picture, image_geometry
+from weedling.utils.canvas import Canvas, Decoded, as_tile, shrunk_canvas
+from weedling.utils.errors import UserError, attempt
+from weedling.utils.images import Picture
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.letterbox import GREY
 from weedling.utils.parallel import ahead
 from weedling.utils.tiles import merge, windows
-
-
-class Canvas(Protocol):
-    size: tuple[int, int]
-
-    def window(self, box: np.ndarray) -> np.ndarray | None:
-        """RGB pixels of a box, at any scale, or None if nothing is there."""
-
-
-class Decoded:
-    """A photo as a canvas."""
-
-    def __init__(self, picture: Picture) -> None:
-        self.pixels, self.size = picture.pixels, picture.size
-
-    def window(self, box: np.ndarray) -> np.ndarray:
-        left, top, right, bottom = (
-            (box * np.tile(np.divide(self.pixels.shape[1::-1], self.size), 2)).round().astype(int)
-        )
-        return self.pixels[top : max(bottom, top + 1), left : max(right, left + 1)]
 
 
 class TiledDetector:
@@ -47,13 +26,8 @@ class TiledDetector:
         return self.on_canvas(self._decode(images))
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
-        def decode(image: object) -> Decoded | UserError:
-            try:
-                return self._decode(image)
-            except UserError as error:
-                return error
-
-        return (each if isinstance(each, UserError) else self.on_canvas(each) for each in ahead(decode, images, 1))
+        decoded = ahead(lambda image: attempt(self._decode, image), images, 1)
+        return (each if isinstance(each, UserError) else self.on_canvas(each) for each in decoded)
 
     def on_canvas(self, canvas: Canvas) -> Detections:
         tiles, shown = windows(canvas.size, self.side), []
@@ -62,7 +36,7 @@ class TiledDetector:
             for index, tile in enumerate(tiles):
                 if (pixels := canvas.window(tile)) is not None:
                     shown.append(index)
-                    yield self._at_scale(pixels, tile)
+                    yield as_tile(pixels, tile, self.side)
 
         found = [np.zeros((0, 6))] * len(tiles)
         for place, result in enumerate(self.detector.stream(pictures())):
@@ -81,23 +55,8 @@ class TiledDetector:
             canvas.size,
         )
 
-    def _at_scale(self, pixels: np.ndarray, tile: np.ndarray) -> Picture:
-        """A frame that is smaller than a tile is padded, or its plants would be enlarged."""
-        width, height = (tile[2:] - tile[:2]).tolist()
-        if max(width, height) == self.side:
-            return Picture(np.ascontiguousarray(pixels), (width, height))
-        padding = round(pixels.shape[1] * (self.side / width - 1))
-        padded = np.pad(pixels, ((0, 0), (0, padding), (0, 0)), constant_values=GREY)
-        return Picture(padded, (self.side, height))
-
     def _decode(self, image: object) -> Decoded:
-        fit = None
-        if isinstance(image, str | Path):
-            width, height = (
-                round(side * max(self.detector.shape) / self.side) for side in image_geometry(Path(image))[0]
-            )
-            fit = (height, width)
-        return Decoded(as_picture(image, fit))
+        return shrunk_canvas(image, max(self.detector.shape) / self.side)
 
 
 def tile_side(detector: Detector, tile: int | None) -> int:

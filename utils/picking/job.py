@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from weedling.utils.class_choices import crop_classes
 from weedling.utils.console import command, progress, say, warn
 from weedling.utils.data.cache import photo_cache
 from weedling.utils.data.division import saved_lists
@@ -33,7 +34,6 @@ from weedling.utils.picking.choosing import MOST_PLANTS, Plants, doubt, ranked
 from weedling.utils.picking.options import PickOptions
 from weedling.utils.picking.tasks import Picked, write_tasks
 from weedling.utils.runs import run_of
-from weedling.utils.sprayer import crop_classes
 from weedling.utils.ssod.foundation import DEFAULT_MODEL, Foundation, pooled
 from weedling.utils.ssod.scout import Green, Rule
 from weedling.utils.yamls import read_yaml

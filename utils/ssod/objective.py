@@ -1,42 +1,23 @@
-"""The semi-supervised objective: burn-in with domain adaptation (equation 8), then the teacher (equations 1 and 3).
+"""The semi-supervised objective: burn-in with domain adaptation (equation 8), then the teacher (equations 1 and 3)."""
 
-A recipe may add two advisers, the scout and the labeller.
-"""
-
-import math
-from dataclasses import replace
 from typing import Any, cast
 
-import numpy as np
 from torch import Tensor
 
-from weedling.utils.console import say, some
-from weedling.utils.data.augment import Views, distort, mirror_photos
+from weedling.utils.data.augment import Views, distort
 from weedling.utils.data.division import Division
-from weedling.utils.data.records import class_counts
-from weedling.utils.data.store import Photos
-from weedling.utils.data.targets import Targets
 from weedling.utils.devices import autocast
 from weedling.utils.errors import UserError
-from weedling.utils.inference.nms import Suppression
-from weedling.utils.replay import Download
-from weedling.utils.ssod.assigner import admitted, assign, is_reliable
+from weedling.utils.ssod.assigner import assign
 from weedling.utils.ssod.domain import DomainClassifier
-from weedling.utils.ssod.foundation import Foundation, attach_features
-from weedling.utils.ssod.labeller import Labeller
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
-from weedling.utils.ssod.scout import Scout, scouted
+from weedling.utils.ssod.pseudo_labels import PseudoLabels
+from weedling.utils.ssod.scout import scouted
 from weedling.utils.ssod.settings import SemiSupervisedRecipe
-from weedling.utils.ssod.teacher import Teacher
-from weedling.utils.ssod.thresholds import Thresholds
-from weedling.utils.ssod.watch import Watch
 from weedling.utils.training.loss import Group
 from weedling.utils.training.objective import Batch, Mode, Setup, Supervised, named
-from weedling.utils.training.ranks import IS_FIRST, WORLD, gather
 
 BURN_IN, TAUGHT = "burn-in", "semi-supervised"
-FIRST_PHOTOS = 256
-EPOCH_PHOTOS = (64, 2000)  # Thresholds are estimated on one pass over the unlabelled photos, within these bounds
 
 
 class SemiSupervised(Supervised):
@@ -48,49 +29,10 @@ class SemiSupervised(Supervised):
         self.unlabelled = self.stream(
             setup.division.unlabeled, setup.batch_size - self.labelled_share(setup.batch_size), "unlabelled"
         )
-        records = setup.division.labeled
-        density = class_counts(records, len(self.student.names)) / len(records)
-        self.thresholds = Thresholds(density, self.settings.thresholds)
-        self.watch = Watch(self.student.names, density, max(len(record.classes) for record in records))
-        teacher = self.settings.teacher
-        suppression = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.watch.cap), teacher.agnostic)
-        self.teacher = Teacher(setup.average, suppression, teacher.zooms, setup.dtype)
-        self._coming: tuple[Photos, Download] | None = None  # The teacher is a step ahead.
-        self._looked_at = 0
+        self.source = PseudoLabels(setup, self.settings, self.labelled, self.unlabelled)
         self.mixup = PseudoMixup(self.settings.mixpl.mixup_share)
-        self.pseudo_boxes = 0
-        self.last_labelled: Photos | None = None
         if self.settings.domain.enabled:
             self.extra["domain"] = DomainClassifier(self.student.head.widths).to(self.device)
-        self.advisers: dict[str, dict[str, float]] = {}  # How each did on the labelled photos, for summary.json
-        self.scouting = 0.0  # The weight of the scout's boxes during burn-in
-        if self.settings.scout.weight or self.settings.scout.voice:
-            self._call_scout()
-        self.labeller: Labeller | None = None
-        if self.settings.labeller.enabled and np.count_nonzero(density) > 1:
-            self._call_labeller()
-
-    def _call_scout(self) -> None:
-        scout = Scout(self.labelled.store)
-        self.unlabelled.store.scout = scout if scout.trust else None
-        self.scouting = self.settings.scout.weight * scout.trust
-        self.teacher.scout_voice = self.settings.scout.voice * scout.trust
-        self.advisers["scout"] = {"quality": scout.quality, "trust": scout.trust}
-        say(
-            f"Scout: patches of green match the labelled plants with about {100 * scout.quality:.0f} AP, "
-            f"so its weight is {scout.trust:.1f}."
-        )
-
-    def _call_labeller(self) -> None:
-        settings, loading = self.settings.labeller, self.setup.loading
-        foundation = Foundation(settings.model, loading.side, loading.device, loading.cache)
-        known = attach_features(self.stores, foundation, settings.photos, self.setup.seconds)
-        labeller = self.labeller = Labeller(self.labelled.store, known, len(self.student.names))
-        self.advisers["labeller"] = {"accuracy": labeller.accuracy, "trust": labeller.trust}
-        say(
-            f"Labeller: it names {labeller.accuracy:.0%} of each class's plants in labelled photos that it has not "
-            f"seen, so its weight is {labeller.trust:.1f}."
-        )
 
     @classmethod
     def check(cls, division: Division, batch_size: int) -> None:
@@ -123,34 +65,35 @@ class SemiSupervised(Supervised):
 
     def batch(self, step: int, progress: float) -> Batch:
         labelled = self.views(self.labelled, step)
-        views, groups, weights = [labelled], [Group.labelled(self.labelled.count, labelled.targets)], [1.0]
-        if self.phase(step, progress) == BURN_IN:
-            # With the labelled photos' augmentation, which so gives a domain classifier no clue.
-            if self.settings.domain.enabled or self.scouting:
-                views.append(self.views(self.unlabelled, step))
-            if self.scouting:
-                groups.append(scouted(self.unlabelled.count, views[1].targets))
-                weights.append(self.scouting)
-            return self.assemble(views, groups, weights, step, self.mode(progress))
-        settings, rng = self.settings, self.unlabelled.rng(step)
-        ramp = 1 if self.scouting else min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
-        weight = 0 if self.watch.silent else settings.weight * ramp
-        first = not self.pseudo_boxes
-        photos = self._label(step, teaching=weight > 0)
+        parts = self._burn_in(step) if self.phase(step, progress) == BURN_IN else self._taught(step, progress, labelled)
+        views, groups, weights = parts
+        groups = [Group.labelled(self.labelled.count, labelled.targets), *groups]
+        return self.assemble([labelled, *views], groups, [1, *weights], step, self.mode(progress))
+
+    def _burn_in(self, step: int) -> tuple[list[Views], list[Group], list[float]]:
+        """Unlabelled photos get the labelled ones' augmentation, which so gives a domain classifier no clue."""
+        scouting = self.source.scouting
+        if not (scouting or self.settings.domain.enabled):
+            return [], [], []
+        views = self.views(self.unlabelled, step)
+        return ([views], [scouted(self.unlabelled.count, views.targets)], [scouting]) if scouting else ([views], [], [])
+
+    def _taught(self, step: int, progress: float, labelled: Views) -> tuple[list[Views], list[Group], list[float]]:
+        settings, source, rng = self.settings, self.source, self.unlabelled.rng(step)
+        ramp = 1 if source.scouting else min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
+        weight, first = 0 if source.watch.silent else settings.weight * ramp, not source.taught
+        photos = source.label(step, teaching=weight > 0)
         strong = self.augmented(photos, settings.strong, rng)
-        views.append(self.mixup(strong) if settings.mixpl.mixup else strong)
-        weights.append(weight)
+        views, weights = [self.mixup(strong) if settings.mixpl.mixup else strong], [weight]
         if settings.mixpl.mosaic:
             views.append(distort(pseudo_mosaic(photos, rng), settings.strong, rng))
             weights.append(weight * settings.mixpl.mosaic_weight)
-        groups += [assign(len(each.images), each.targets, self.thresholds, settings.assigner) for each in views[1:]]
-        if first and self.pseudo_boxes:
-            self.picture("train_batch_taught.jpg", views)
+        groups = [assign(len(each.images), each.targets, source.thresholds, settings.assigner) for each in views]
+        if first and source.taught:
+            self.picture("train_batch_taught.jpg", [labelled, *views])
             self._picture_labels("pseudo_labels_first.jpg")
-        if self.watch.epoch.photos >= np.clip(len(self.unlabelled.store), *EPOCH_PHOTOS):
-            self.thresholds.estimate(self.watch.epoch.photos)
-            self.watch.judge(step)
-        return self.assemble(views, groups, weights, step, self.mode(progress))
+        source.end_step(step)
+        return views, groups, weights
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         features, terms = self.forward(batch)
@@ -163,85 +106,23 @@ class SemiSupervised(Supervised):
             return loss + self.settings.domain.weight * domain, logged | {"domain/loss": domain.detach()}
         return loss, logged
 
-    def _label(self, step: int, teaching: bool) -> Photos:
-        """The step's unlabelled photos in their weak view, with the teacher's boxes that will be taught."""
-        if self._coming is None:
-            self._first_estimate()
-        weak, seen = self._coming or self._look(step)
-        self._coming = self._look(step + 1)
-        found = self.found(weak, seen)
-        for each in gather(found):  # Every rank counts every rank's boxes, so all have the same thresholds.
-            self.thresholds.observe(each)
-            each = admitted(each, self.thresholds, self.settings.assigner)
-            self.watch.count(self.unlabelled.count, each.classes, is_reliable(each, self.thresholds))
-            self.pseudo_boxes += len(self.watch.capped(each)) * teaching
-        found = self.watch.capped(admitted(found, self.thresholds, self.settings.assigner))
-        self.last_labelled = replace(weak, targets=found)
-        return self.last_labelled
-
-    def found(self, photos: Photos, seen: Download) -> Targets:
-        """The teacher's boxes as the labeller would name them, best first within each photo."""
-        found, chances = self.teacher.label(photos, seen)
-        found = self.labeller.advise(photos, found, chances) if self.labeller else found
-        return found[np.lexsort((-found.scores, found.image))]
-
-    def _first_estimate(self) -> None:
-        """Sound the teacher out before it teaches. Fixed thresholds admit several false boxes for each true one."""
-        each = WORLD * self.unlabelled.count
-        batches = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / each)
-        for batch in range(batches):
-            for found in gather(self.found(*self._look(batch))):
-                self.thresholds.observe(found)
-        self.thresholds.estimate(batches * each)
-
-    def _look(self, step: int) -> tuple[Photos, Download]:
-        weak = self._weak_view(step)
-        self._looked_at = step
-        return weak, self.teacher.look(weak)
-
-    def _weak_view(self, step: int) -> Photos:
-        mirror = self.unlabelled.rng(step, 1).random(self.unlabelled.count) < self.settings.teacher.fliplr
-        return mirror_photos(self.unlabelled.photos(step), mirror)
-
     def _picture_labels(self, name: str) -> None:
-        if photos := self.last_labelled:
+        if photos := self.source.last:
             self.picture(name, [Views(photos.pixels.permute(0, 3, 1, 2) / 255, photos.targets)])
 
     def report(self) -> tuple[dict[str, float], str]:
-        if not self.watch.logged.photos:
+        if not self.source.watch.logged.photos:
             return {}, ""
         self._picture_labels("pseudo_labels_last.jpg")
-        rates = self.watch.logged.take()
-        columns = {"pseudo/per_image": float(rates.sum()), "pseudo/reliable_per_image": float(rates[1].sum())}
-        parts = []
-        for index in np.flatnonzero(self.watch.density):
-            name, rate = self.student.names[index], float(rates[:, index].sum())
-            low, high = float(self.thresholds.low[index]), float(self.thresholds.high[index])
-            columns |= {f"pseudo/per_image/{name}": rate, f"tau1/{name}": low, f"tau2/{name}": high}
-            parts.append(f"{name} {rate:.2f} (thresholds {low:.2f}, {high:.2f})")
-        return columns, f"pseudo-boxes a photo: {some(parts, 4)}"
+        return self.source.report()
 
     def finish(self) -> dict[str, Any]:
-        if not self.pseudo_boxes:
-            self.watch.note(
-                "silent", "The teacher was silent throughout, so no pseudo-box was taught. Train for longer."
-            )
-        return {"pseudo_boxes": self.pseudo_boxes, "warnings": list(self.watch.warnings.values())} | self.advisers
+        return self.source.summary()
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name).state_dict() for name in ("thresholds", "watch", "mixup")}
-        coming = self._coming and (self._looked_at, self._coming[1].result())
-        return super().state_dict() | parts | {"pseudo_boxes": self.pseudo_boxes, "coming": coming}
+        return super().state_dict() | {"source": self.source.state_dict(), "mixup": self.mixup.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        for name in ("thresholds", "watch", "mixup"):
-            getattr(self, name).load_state_dict(state[name])
-        self.pseudo_boxes = state["pseudo_boxes"]
-        if state["coming"]:
-            self._looked_at, rows = state["coming"]
-            weak = self._weak_view(self._looked_at)  # What is saved is the first rank's.
-            self._coming = (
-                weak,
-                Download(rows) if IS_FIRST and len(rows) == len(weak.pixels) else self.teacher.look(weak),
-            )
+        self.source.load_state_dict(state["source"])
+        self.mixup.load_state_dict(state["mixup"])

@@ -11,6 +11,7 @@ import yaml
 
 from weedling.models.releases import find_weights
 from weedling.models.yolo import DEFAULT_CONFIG, has_timm_backbone, read_config
+from weedling.utils.class_choices import crop_classes
 from weedling.utils.data.audit import photo_side
 from weedling.utils.data.dataset import Dataset, open_dataset
 from weedling.utils.data.division import Division, divide, saved_division
@@ -20,7 +21,6 @@ from weedling.utils.data.tiling import Tiling
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
 from weedling.utils.runs import is_run
-from weedling.utils.sprayer import crop_classes
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.recipe import Recipe, build, read_recipe

@@ -19,7 +19,7 @@ Value = TypeVar("Value")
 
 def own_device(name: str) -> torch.device:
     """Under torchrun each rank takes the GPU of its local rank, out of a list such as 0,1 if there is one."""
-    if WORLD == 1 or name == "cpu" or not (name or torch.cuda.is_available()):
+    if WORLD == 1 or name.lower() == "cpu" or not (name or torch.cuda.is_available()):
         return select_device(name)
     local, listed = int(os.environ.get("LOCAL_RANK", 0)), name.split(",")
     return select_device(listed[local] if name and local < len(listed) else str(local))

@@ -28,7 +28,8 @@ def introduce(plan: Plan) -> list[str]:
     )
     counts = class_counts(division.labeled, len(plan.names))
     say(f"  Labelled boxes: {some([f'{name} {count}' for name, count in zip(plan.names, counts, strict=True)], 12)}.")
-    findings = audit(division, plan.names, plan.seen_side, max(plan.recipe.scales))
+    side = plan.seen_side * max(plan.recipe.scales)
+    findings = audit(division, plan.names, side, plan.options.imgsz or 0, bool(plan.options.tile))
     for finding in findings:
         warn(finding)
     return findings
