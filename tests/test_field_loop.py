@@ -19,6 +19,7 @@ from weedling.utils.inference.detections import Detections
 from weedling.utils.metrics import Evaluation
 from weedling.utils.picking.choosing import Plants, doubt, ranked
 from weedling.utils.sprayer import Sprayer
+from weedling.utils.ssod.foundation import sample
 
 NAMES = ("maize", "dock", "grass")
 
@@ -94,16 +95,26 @@ def test_picking_covers_every_kind_of_plant_that_has_no_label_yet():
     assert sure < unsure < rare
 
 
+def test_picking_and_training_want_the_same_photos_features():
+    photos = [Path(f"day {number % 7}/IMG_{number}.jpg") for number in range(500)]
+    picking = [photos[index] for index in sample(photos, 100)]
+    unlabelled = sorted(set(photos) - set(picking[::10]))
+    assert len({unlabelled[index] for index in sample(unlabelled, 100)} - set(picking)) == 10
+    assert len({photo.parent for photo in picking[:30]}) == 7
+
+
 def test_two_rounds_of_picking_labelling_and_training(hub, trained, tmp_path):
     scenes = [draw_scene((320, 240), np.random.default_rng(seed), 12)[0] for seed in range(10)]
     for number, pixels in enumerate(scenes[:7]):
         Image.fromarray(pixels).save(write(tmp_path / f"photos/camera {number % 2}/IMG_{number // 2}.png", b""))
     shutil.copy(tmp_path / "photos/camera 0/IMG_0.png", tmp_path / "photos/copy.png")
+    Image.fromarray(draw_scene((320, 240), np.random.default_rng(99), 12)[0]).save(tmp_path / "photos/copy.tif")
     film(tmp_path / "photos/walk.mp4", scenes[7:])
     write(tmp_path / "photos/bad.jpg", b"cut")
     before, names = fingerprint(tmp_path / "photos"), "--names crop broadleaf_weed grass_weed"
     flags = f"--source {tmp_path / 'photos'} --imgsz 96 --vid-stride 1 {names}"
-    assert len(run("pick", f"{flags} --count 50 --name all")) == 10  # Not the copy
+    assert len(run("pick", f"{flags} --count 50 --name all")) == 10  # Not the copy, nor the photo of the same stem
+    assert "copy.tif would share its labels" in Path("runs/pick/all/skipped.txt").read_text()
     first = run("pick", f"{flags} --count 4")
     assert first == [Path(line) for line in Path("runs/pick/exp/picked.txt").read_text().splitlines()]
 

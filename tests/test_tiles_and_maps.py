@@ -135,7 +135,9 @@ def statuses_at(folder, points):
     return [features[at[0]]["properties"]["status"] if len(at) else "outside" for at in inside]
 
 
-@pytest.mark.parametrize(("dtype", "blank"), [("uint8", "alpha"), ("uint8", "white"), ("uint16", "nodata")])
+@pytest.mark.parametrize(
+    ("dtype", "blank"), [("uint8", "alpha"), ("uint8", "white"), ("uint16", 0), ("uint16", 16), ("float32", -1)]
+)
 def test_a_southern_orthomosaic_is_mapped_to_the_pixel(squares, tmp_path, dtype, blank):
     rasterio = pytest.importorskip("rasterio")
     from rasterio.warp import transform
@@ -143,14 +145,14 @@ def test_a_southern_orthomosaic_is_mapped_to_the_pixel(squares, tmp_path, dtype,
     plants = [(100, 100, 110, 110, 1), (400, 90, 420, 110, 0), (186, 300, 200, 310, 1)]
     pixels = np.dstack([scene((800, 500), *plants), np.full((500, 800), 255)]).astype(dtype)
     pixels[103:107, 173:177, :3] = 0  # Deep shade
-    pixels[250:, 500:] = 255 * (blank == "white")
     pixels = pixels[..., : 3 + (blank == "alpha")] * (16 if dtype == "uint16" else 1)
+    pixels[250:, 500:] = {"alpha": 0, "white": 255}.get(blank, blank)
     across, down = 0.05 * np.cos(0.35), 0.05 * np.sin(0.35)  # Pixels of 5 cm, and not north up
     place = rasterio.Affine(across, down, 612_000, down, -across, 6_150_000)
     settings = {
         "crs": "EPSG:32755",
         "transform": place,
-        "nodata": 0 if blank == "nodata" else None,
+        "nodata": None if isinstance(blank, str) else blank,
         "photometric": "RGB",
     }
     settings |= {"BIGTIFF": "YES", "alpha": "YES"} if blank == "alpha" else {}

@@ -40,3 +40,8 @@ def paired_iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Of each of `first` [N, 4] with the same row of `second`."""
     shared = (np.minimum(first[:, 2:], second[:, 2:]) - np.maximum(first[:, :2], second[:, :2])).clip(0).prod(1)
     return shared / np.maximum(area(first) + area(second) - shared, 1e-12)
+
+
+def clipped(boxes: np.ndarray, windows: np.ndarray) -> np.ndarray:
+    """The part of each box that lies in its window, or in the one window. It has no area if they don't meet."""
+    return boxes.clip(np.tile(windows[..., :2], 2), np.tile(windows[..., 2:], 2))

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from weedling.utils.boxes import area, intersection, iou
+from weedling.utils.boxes import area, clipped, paired_iou, sides
 
 OVERLAP = 0.25  # At least, of a tile's side
 NEAR_EDGE = 0.01  # Of a tile's side. A box this near an edge may go on beyond it.
 SAME_PLANT = 0.5  # IoU, within the ground that both tiles show
+PAIRS_AT_ONCE = 64  # Of tiles. The memory grows with the square of the boxes that a pair shares.
 
 
 def windows(size: tuple[int, int], side: int) -> np.ndarray:
@@ -29,62 +30,63 @@ def merge(tiles: np.ndarray, found: Sequence[np.ndarray]) -> np.ndarray:
     plant's box is that of the tile that shows it whole, or else the one around its pieces.
     """
     rows, owner = np.concatenate(found), np.repeat(np.arange(len(found)), [len(each) for each in found])
-    starts = np.searchsorted(owner, np.arange(len(tiles)))
-    frame, own = np.hstack([tiles[:, :2].min(0), tiles[:, 2:].max(0)]), tiles[owner]
-    margin = NEAR_EDGE * (tiles[0, 2:] - tiles[0, :2]).max()
-    cut = ((np.abs(rows[:, :4] - own) < margin) & (own != frame)).any(1)
-    links, seen_whole = [np.zeros((0, 3))], np.zeros(len(rows), bool)
-    for first, second in _neighbours(tiles):
-        shared = np.hstack(
-            [np.maximum(tiles[first, :2], tiles[second, :2]), np.minimum(tiles[first, 2:], tiles[second, 2:])]
-        )
-        sides = []
+    frame = np.hstack([tiles[:, :2].min(0), tiles[:, 2:].max(0)])
+    margin = NEAR_EDGE * sides(tiles[0]).max()
+    inner = tiles + margin * np.array([1, 1, -1, -1]) * (tiles != frame)
+    cut = ((np.abs(rows[:, :4] - tiles[owner]) < margin) & (tiles[owner] != frame)).any(1)
+    links, seen_whole, pairs = [np.zeros((0, 3))], np.zeros(len(rows), bool), _neighbours(tiles)
+    for first, second in (pairs[at : at + PAIRS_AT_ONCE].T for at in range(0, len(pairs), PAIRS_AT_ONCE)):
+        shared, views = clipped(tiles[first], tiles[second]), []
         for tile, other in ((first, second), (second, first)):
-            boxes = found[tile][:, :4]
-            parts = boxes.clip(np.tile(shared[:2], 2), np.tile(shared[2:], 2))
-            there = np.flatnonzero(area(parts) > 0)
-            sides.append((starts[tile] + there, parts[there]))
-            inner = tiles[other] + margin * np.array([1, 1, -1, -1]) * (tiles[other] != frame)
-            seen_whole[starts[tile] : starts[tile] + len(boxes)] |= intersection(boxes, inner[None])[
-                :, 0
-            ] >= 0.99 * area(boxes)
-        (ours, our_parts), (theirs, their_parts) = sides
-        overlaps = iou(our_parts, their_parts)
-        a, b = np.nonzero(overlaps > SAME_PLANT)
-        strength = (
-            overlaps[a, b] * rows[ours[a], 4] * rows[theirs[b], 4] * (1 + (rows[ours[a], 5] == rows[theirs[b], 5]))
-        )
-        links.append(np.column_stack([ours[a], theirs[b], strength]))
-    plants = [
-        _joined(rows[members], cut[members])
-        for members in _groups(np.concatenate(links), owner)
-        if not (cut[members] & seen_whole[members]).all()
-    ]
-    table = np.reshape(plants, (-1, 6))
+            pair, box = _matching(tile, owner)
+            boxes = rows[box, :4]
+            seen_whole[box[area(clipped(boxes, inner[other[pair]])) >= 0.99 * area(boxes)]] = True
+            parts = clipped(boxes, shared[pair])
+            views.append([column[area(parts) > 0] for column in (pair, box, parts)])
+        (our_pairs, ours, our_parts), (their_pairs, theirs, their_parts) = views
+        a, b = _matching(our_pairs, their_pairs)
+        ours, theirs, overlaps = ours[a], theirs[b], paired_iou(our_parts[a], their_parts[b])
+        strength = overlaps * rows[ours, 4] * rows[theirs, 4] * (1 + (rows[ours, 5] == rows[theirs, 5]))
+        links.append(np.column_stack([ours, theirs, strength])[overlaps > SAME_PLANT])
+    table = _joined(rows, _plants(np.concatenate(links), owner), cut, cut & seen_whole)
     return table[np.argsort(-table[:, 4], kind="stable")]
 
 
-def _neighbours(tiles: np.ndarray) -> list[tuple[int, int]]:
-    later = (np.flatnonzero(intersection(tile[None], tiles[at + 1 :])[0]) + at + 1 for at, tile in enumerate(tiles))
-    return [(at, other) for at, others in enumerate(later) for other in others.tolist()]
+def _matching(keys: np.ndarray, rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of places at which the two hold the same value."""
+    starts, ends = (np.searchsorted(rising, keys, side) for side in ("left", "right"))
+    counts = ends - starts
+    return np.repeat(np.arange(len(keys)), counts), np.repeat(ends - np.cumsum(counts), counts) + np.arange(
+        counts.sum()
+    )
 
 
-def _groups(links: np.ndarray, owner: np.ndarray) -> list[list[int]]:
-    """Boxes joined along the strongest links first, and never two of one tile."""
-    tile = owner.tolist()
-    groups = [{each: index} for index, each in enumerate(tile)]
+def _neighbours(tiles: np.ndarray) -> np.ndarray:
+    """The pairs [K, 2] that overlap, of tiles that come row by row."""
+    pairs = [np.zeros((0, 2), int)]
+    for gap in range(1, int((np.searchsorted(tiles[:, 1], tiles[:, 3]) - np.arange(len(tiles))).max())):
+        first = np.flatnonzero(area(clipped(tiles[:-gap], tiles[gap:])))
+        pairs.append(np.column_stack([first, first + gap]))
+    return np.concatenate(pairs)
+
+
+def _plants(links: np.ndarray, owner: np.ndarray) -> np.ndarray:
+    """Which plant each box shows. Boxes are joined along the strongest links first, and never two of one tile."""
+    groups = [{tile: index} for index, tile in enumerate(owner.tolist())]
     for first, second in links[np.argsort(-links[:, 2], kind="stable"), :2].astype(int).tolist():
         if groups[first].keys().isdisjoint(groups[second]):
             groups[first].update(other := groups[second])
             for index in other.values():
                 groups[index] = groups[first]
-    return [list(group.values()) for index, group in enumerate(groups) if index == min(group.values())]
+    return np.array([min(group.values()) for group in groups], int)
 
 
-def _joined(rows: np.ndarray, cut: np.ndarray) -> np.ndarray:
-    if len(rows) == 1:
-        return rows[0]
-    if cut.all():
-        return np.hstack([rows[:, :2].min(0), rows[:, 2:4].max(0), rows[rows[:, 4].argmax(), 4:]])
-    whole = rows[~cut]
-    return np.hstack([np.average(whole[:, :4], 0, whole[:, 4] ** 2 + 1e-12), whole[whole[:, 4].argmax(), 4:]])
+def _joined(rows: np.ndarray, plant: np.ndarray, cut: np.ndarray, needless: np.ndarray) -> np.ndarray:
+    """A row for each plant. One whose boxes are all pieces that another tile saw whole, and let pass, is left out."""
+    order = np.lexsort((-rows[:, 4], cut, plant))  # A plant's surest whole box comes first.
+    rows, cut, firsts = rows[order], cut[order], np.unique(plant[order], return_index=True)[1]
+    weights = (rows[:, 4:5] ** 2 + 1e-12) * np.where(cut, 1e-20, 1)[:, None]
+    mean = np.add.reduceat(weights * rows[:, :4], firsts) / np.add.reduceat(weights, firsts)
+    around = np.hstack([np.minimum.reduceat(rows[:, :2], firsts), np.maximum.reduceat(rows[:, 2:4], firsts)])
+    table = np.hstack([np.where(cut[firsts, None], around, mean), rows[firsts, 4:]])
+    return table[~np.logical_and.reduceat(needless[order], firsts)]

@@ -1,9 +1,9 @@
 """GeoTIFF orthomosaics, which are read by window and never whole."""
 
 import contextlib
+import functools
 import struct
 from collections.abc import Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +62,7 @@ class Orthomosaic(contextlib.ExitStack):
                 f"{file} doesn't say which of its {len(roles)} bands are red, green and blue. Export it as RGB."
             )
         self._bands = named if len(named) == 3 else colours
+        self._has_mask = any(flag.name == "per_dataset" for flag in self._data.mask_flag_enums[0])  # Or alpha
         self._block = -(-max(self.size) // MOST_BLOCKS)
         self._blank = np.zeros([-(-side // self._block) for side in self.size[::-1]], bool)
         self._full: float | None = None
@@ -102,7 +103,7 @@ class Orthomosaic(contextlib.ExitStack):
         sums = self._blank_sums
         return inside & (sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left] == 0)
 
-    @cached_property
+    @functools.cached_property
     def _blank_sums(self) -> np.ndarray:
         return cv2.integral(self._blank.view(np.uint8))
 
@@ -118,17 +119,20 @@ class Orthomosaic(contextlib.ExitStack):
 
     def _read(self, shape: tuple[int, int] | None = None, window: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Values [H, W, bands], 0 where there are none, and where there are."""
+        data, size = self._data, shape or [end - start for start, end in window]
+        values = np.empty((*size, len(self._bands)), data.dtypes[0])
         with self._reading():
-            values = self._data.read(self._bands, window=window, out_shape=shape and (len(self._bands), *shape))
-            valid = self._data.dataset_mask(window=window, out_shape=shape) > 0
+            data.read(self._bands, np.moveaxis(values, 2, 0), window=window)
+            valid = data.dataset_mask(window=window, out_shape=shape) > 0 if self._has_mask else np.ones(size, bool)
         if values.dtype.kind == "f":
-            valid &= np.isfinite(values).all(0)
+            valid &= np.isfinite(values).all(2) & (values != data.nodata).any(2)
         else:  # Not every stitcher marks the margin that it fills with black or white. Shade and glare come in specks.
-            filled = ~values.any(0) | (values == np.iinfo(values.dtype).max).all(0)
-            if filled.any():
-                wide = cv2.morphologyEx(filled.view(np.uint8), cv2.MORPH_OPEN, np.ones((SPECK, SPECK), np.uint8)) > 0
-                valid = (valid | filled if self._data.nodata is not None else valid) & ~wide
-        return np.moveaxis(values if valid.all() else np.where(valid, values, 0), 0, 2), valid
+            ends = (0, np.iinfo(values.dtype).max)
+            if data.nodata not in (None, *ends):
+                valid &= ~_all_of(values, data.nodata)
+            if (filled := _all_of(values, ends[0]) | _all_of(values, ends[1])).any():
+                valid &= cv2.morphologyEx(filled.view(np.uint8), cv2.MORPH_OPEN, np.ones((SPECK, SPECK), np.uint8)) == 0
+        return values if valid.all() else np.where(valid[..., None], values, 0), valid
 
     def _pixels(self, values: np.ndarray, valid: np.ndarray) -> np.ndarray:
         pixels = as_rgb(values, self._full)
@@ -140,6 +144,11 @@ class Orthomosaic(contextlib.ExitStack):
             yield
         except self._rasterio.errors.RasterioError as error:
             raise UserError(f"Can't read {self.file}, which may be cut short: {error.__cause__ or error}") from None
+
+
+def _all_of(values: np.ndarray, level: float) -> np.ndarray:
+    """Where every band of [H, W, bands] has this value. NumPy is slow to reduce so short an axis."""
+    return functools.reduce(np.logical_and, np.moveaxis(values == int(level), 2, 0))
 
 
 def _moved(points: np.ndarray, affine: Any) -> np.ndarray:

@@ -17,18 +17,20 @@ from weedling.models.backbones import normalised, timm_model
 from weedling.utils.boxes import sides, to_centred
 from weedling.utils.console import progress
 from weedling.utils.data.cache import PhotoCache
+from weedling.utils.data.splitting import rank
 from weedling.utils.data.store import PhotoStore
 from weedling.utils.devices import training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.images import read_image
 from weedling.utils.inference.letterbox import letterbox
-from weedling.utils.parallel import ahead, batched, spread
+from weedling.utils.parallel import ahead, batched
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 CELL = 16  # Pixels of the detector's input to a cell of features
 MOST_CELLS = 32  # Along a side. The cost grows with their fourth power
 WIDTH = 96  # Principal components kept
 FITTED_PHOTOS = 128
+MOST_PHOTOS = 4000  # Of a pool, that get features
 
 
 class Foundation:
@@ -111,15 +113,21 @@ class Foundation:
         return network.eval().to(self.device, training_dtype(self.device))
 
 
+def sample(photos: Sequence[Path], most: int) -> list[int]:
+    """The places of up to `most` photos, shuffled. Names alone decide, so picking and training want the same ones."""
+    return sorted(range(len(photos)), key=lambda index: rank(photos[index].name, "features"))[:most]
+
+
 def attach_features(stores: Sequence[PhotoStore], foundation: Foundation, most: int, seconds: float) -> np.ndarray:
-    """Give features to up to `most` photos of each store, evenly spread, and return which of the first store got them.
+    """Give features to up to `most` photos of each store, and return which of the first store got them.
 
     Some of the first store's go first, and then all in a shuffled order, since the time may run out.
     """
-    jobs = [(which, index) for which, store in enumerate(stores) for index in spread(list(range(len(store))), most)]
+    files = [[store.file(index) for index in range(len(store))] for store in stores]
+    jobs = [(which, index) for which, own in enumerate(files) for index in sample(own, most)]
     early = min(FITTED_PHOTOS // 2, len(stores[0]), most)
     jobs[early:] = [jobs[early + place] for place in np.random.default_rng(0).permutation(len(jobs) - early)]
-    maps = foundation.reduced([stores[which].file(index) for which, index in jobs], seconds)
+    maps = foundation.reduced([files[which][index] for which, index in jobs], seconds)
     places = [np.full(len(store), -1) for store in stores]
     for place, (which, index) in enumerate(jobs[: len(maps)]):
         places[which][index] = place

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from weedling.utils.boxes import iou, sides
+from weedling.utils.boxes import clipped, iou, sides
 from weedling.utils.data.pasting import leaf_split
 from weedling.utils.data.store import PhotoStore
 from weedling.utils.data.targets import Targets
@@ -84,8 +84,7 @@ class Scout:
     def __call__(self, photo: Letterbox) -> tuple[np.ndarray, np.ndarray]:
         """Boxes [N, 4], and scores that follow the chance that a person would have drawn each."""
         boxes, signs = Green(photo).patches(self._best.rule)
-        window = np.array(photo.window)
-        boxes = self._best.grown(boxes).clip(np.tile(window[:2], 2), np.tile(window[2:], 2))
+        boxes = clipped(self._best.grown(boxes), np.array(photo.window))
         chances = _sigmoid(signs @ self._best.weights)
         return boxes[chances > LEAST_CHANCE], SUREST * chances[chances > LEAST_CHANCE]
 

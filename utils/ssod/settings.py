@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from weedling.utils.data.augment import Augment
-from weedling.utils.ssod.foundation import DEFAULT_MODEL
+from weedling.utils.ssod.foundation import DEFAULT_MODEL, MOST_PHOTOS
 from weedling.utils.training.recipe import Recipe, Share
 
 
@@ -28,7 +28,7 @@ class ScoutSettings:
 class LabellerSettings:
     enabled: bool = False
     model: str = DEFAULT_MODEL
-    photos: Annotated[int, 1, math.inf] = 4000
+    photos: Annotated[int, 1, math.inf] = MOST_PHOTOS
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from weedling.models.head import BOX_FIELDS
 from weedling.models.yolo import Model
-from weedling.utils.boxes import iou, paired_iou, sides, to_centred, to_corners
+from weedling.utils.boxes import clipped, iou, paired_iou, sides, to_centred, to_corners
 from weedling.utils.data.store import Photos
 from weedling.utils.data.targets import Targets
 from weedling.utils.devices import autocast
@@ -40,8 +40,7 @@ class Teacher:
         guesses = photos.targets
         found = [self._plants(views, guesses[guesses.image == at]) for at, views in enumerate(seen.result().numpy())]
         image, table = np.repeat(np.arange(len(found)), [len(each) for each in found]), np.concatenate(found)
-        windows = photos.windows[image]
-        boxes = table[:, :4].clip(np.tile(windows[:, :2], 2), np.tile(windows[:, 2:], 2))
+        boxes = clipped(table[:, :4], photos.windows[image])
         objectness, chances, whole = table[:, 4], table[:, BOX_FIELDS:], sides(boxes).min(1) > 1
         return Targets(image, boxes, chances.argmax(1), objectness * chances.max(1), objectness)[whole], chances[whole]
 

@@ -1,0 +1,59 @@
+"""From photos to the features of their plants."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from weedling.utils.console import progress, warn
+from weedling.utils.data.cache import photo_cache
+from weedling.utils.devices import select_device
+from weedling.utils.errors import UserError, attempt
+from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.letterbox import Letterbox
+from weedling.utils.parallel import ahead
+from weedling.utils.picking.choosing import MOST_PLANTS, Plants, doubt
+from weedling.utils.ssod.foundation import DEFAULT_MODEL, Foundation, pooled
+from weedling.utils.ssod.scout import Green, Rule
+
+PATCHES = Rule(share=0.3, margin=0.06, gap=3)
+
+
+def describe(
+    photos: list[Path], found: Iterator[Detections | UserError | None], side: int, device: str, skipped: dict[Path, str]
+) -> tuple[Plants, dict[int, Detections]]:
+    """Each photo's patches of green and a model's boxes. The whole photo counts too, for its soil and light."""
+    cache = photo_cache(on_disk=True)
+    maps = Foundation(DEFAULT_MODEL, side, select_device(device), cache).reduced(photos)
+
+    def look(photo: Path) -> tuple[Letterbox, np.ndarray]:
+        fitted = cache.letterbox(photo, side)
+        return fitted, Green(fitted).patches(PATCHES)[0][:MOST_PLANTS]
+
+    parts, detections = [], {}
+    looks = zip(ahead(lambda photo: attempt(look, photo), photos), found, strict=False)
+    for index, (seen, own) in enumerate(progress(looks, "finding plants", total=len(photos), unit="photo")):
+        if isinstance(seen, UserError) or isinstance(own, UserError):
+            skipped[photos[index]] = str(seen if isinstance(seen, UserError) else own)
+            warn(f"Skipping a photo. {skipped[photos[index]]}")
+            continue
+        fitted, patches = seen
+        own = detections[index] = (
+            own if own is not None else Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), (), fitted.size)
+        )
+        window = np.array(fitted.window)
+        boxes = own.boxes / (own.size * 2) * np.tile(window[2:] - window[:2], 2) + np.tile(window[:2], 2)
+        parts.append((index, np.vstack([window, patches]), boxes))
+    if not parts:
+        raise UserError(f"No photo is left to choose from. {next(iter(skipped.values()), 'All have labels.')}")
+    totals = np.bincount(np.concatenate([own.classes for own in detections.values()]))
+    photo, vectors, weights = [], [], []
+    for index, green, boxes in parts:
+        sizes = np.sqrt((green[1:, 2:] - green[1:, :2]).prod(1))
+        doubts = doubt(detections[index].scores, detections[index].classes, totals)
+        most = np.argsort(-doubts)[:MOST_PLANTS]
+        shares = np.concatenate([[0.2], sizes / max(sizes.sum(), 1), doubts[most]])
+        vectors.append(pooled(maps, np.full(len(shares), index), np.vstack([green, boxes[most]]) / side))
+        photo.append(np.full(len(shares), index))
+        weights.append(shares)
+    return Plants(*map(np.concatenate, (photo, vectors, weights))), detections
