@@ -8,7 +8,7 @@
 extends: efficient-teacher
 
 loss:
-  dynamic: {enabled: true, cost: focal, box: 0.15, cls: 0.02, obj: 0.1}
+  dynamic: {enabled: true, cost: focal, box: 0.15, cls: 0.02, obj: 0.02}
 
 ssod:
   weight: 2
