@@ -86,11 +86,14 @@ def test_picking_covers_every_kind_of_plant_that_has_no_label_yet():
     plants = Plants(
         np.arange(40), (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32), np.ones(40)
     )
-    for labelled, expected in (([], [0, 1, 2]), ([3], [1, 2, 0])):
+    for labelled, first in (([], 0), ([3], 1)):
         order = list(
             ranked(plants, np.isin(np.arange(40), labelled), np.random.default_rng(0), lambda index: index != 39)
         )
-        assert kinds[order[:3]].tolist() == expected and sorted(order + labelled) == list(range(39))
+        assert kinds[order[0]] == first and set(kinds[order[:5]]) == {0, 1, 2}
+        assert sorted(order + labelled) == list(range(39))
+    crowded = Plants(np.array([0, 1, 1, 1, 2]), np.eye(2, dtype=np.float32)[[0, 0, 0, 0, 1]], np.ones(5))
+    assert list(ranked(crowded, np.zeros(3, bool), np.random.default_rng(0), lambda _: True)) == [1, 2, 0]
     sure, unsure, rare = doubt(np.array([0.95, 0.5, 0.5]), np.array([0, 0, 1]), np.array([100, 4]))
     assert sure < unsure < rare
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weedling.utils.boxes import area
 from weedling.utils.console import progress, warn
 from weedling.utils.data.cache import photo_cache
 from weedling.utils.devices import select_device
@@ -17,12 +18,13 @@ from weedling.utils.ssod.foundation import DEFAULT_MODEL, Foundation, pooled
 from weedling.utils.ssod.scout import Green, Rule
 
 PATCHES = Rule(share=0.3, margin=0.06, gap=3)
+WHOLE_PHOTO = 0.05  # Its worth, against 1 for a patch
 
 
 def describe(
     photos: list[Path], found: Iterator[Detections | UserError | None], side: int, device: str, skipped: dict[Path, str]
 ) -> tuple[Plants, dict[int, Detections]]:
-    """Each photo's patches of green and a model's boxes. The whole photo counts too, for its soil and light."""
+    """Each photo's patches of green and a model's boxes. The whole photo counts a little, for when nothing is green."""
     cache = photo_cache(on_disk=True)
     maps = Foundation(DEFAULT_MODEL, side, select_device(device), cache).reduced(photos)
 
@@ -47,12 +49,13 @@ def describe(
     if not parts:
         raise UserError(f"No photo is left to choose from. {next(iter(skipped.values()), 'All have labels.')}")
     totals = np.bincount(np.concatenate([own.classes for own in detections.values()]))
+    areas = np.concatenate([area(green[1:]) for _, green, _ in parts])
+    usual = np.median(areas) if len(areas) else 1  # A smaller patch may be a speck, and is worth less.
     photo, vectors, weights = [], [], []
     for index, green, boxes in parts:
-        sizes = np.sqrt((green[1:, 2:] - green[1:, :2]).prod(1))
         doubts = doubt(detections[index].scores, detections[index].classes, totals)
         most = np.argsort(-doubts)[:MOST_PLANTS]
-        shares = np.concatenate([[0.2], sizes / max(sizes.sum(), 1), doubts[most]])
+        shares = np.concatenate([[WHOLE_PHOTO], np.sqrt(area(green[1:]) / usual).clip(max=1), doubts[most]])
         vectors.append(pooled(maps, np.full(len(shares), index), np.vstack([green, boxes[most]]) / side))
         photo.append(np.full(len(shares), index))
         weights.append(shares)
