@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.mixture import GaussianMixture
 from support import ROOT, assert_same_boxes, interrupted, run, weights_of, write
 from torchvision.ops import sigmoid_focal_loss
 
@@ -16,7 +17,7 @@ from weedling.models.transfer import transfer
 from weedling.models.yolo import Model, read_config
 from weedling.utils.data.targets import Targets
 from weedling.utils.errors import UserError
-from weedling.utils.ssod.mixture import likeliest, upper_peak
+from weedling.utils.ssod.mixture import likeliest, mixture_threshold
 from weedling.utils.ssod.settings import ThresholdSettings
 from weedling.utils.ssod.thresholds import Thresholds
 from weedling.utils.training.dynamic import focal_cost, soft_cost
@@ -103,16 +104,19 @@ def test_the_two_costs_of_a_slot():
 
 
 @given(st.integers(0, 1000), st.integers(15, 60))
-def test_the_mixtures_threshold_is_the_upper_peak(seed, true):
+def test_the_mixtures_threshold_is_scikit_learns(seed, true):
     rng = np.random.default_rng(seed)
-    scores = rng.permutation(np.append(rng.normal(0.2, 0.05, 100 - true), rng.normal(0.75, 0.05, true)))
-    assert upper_peak(scores) in scores and upper_peak(scores) == pytest.approx(0.75, abs=0.06)
+    scores = np.append(0.05 + rng.exponential(0.08, 100 - true), rng.normal(0.7, 0.1, true))[:, None]
+    start = {"weights_init": [0.5] * 2, "means_init": [scores.min(0), scores.max(0)], "precisions_init": [[[1]]] * 2}
+    fitted = GaussianMixture(2, **start).fit(scores)
+    upper = scores[fitted.predict(scores) == 1]
+    assert mixture_threshold(scores[:, 0]) == upper[fitted.score_samples(upper).argmax(), 0] > 0.15
 
 
 def test_the_mixture_is_fitted_to_each_photos_likeliest_recent_scores():
     kept = likeliest(scored([0.9, 0.7, 0.1, 0.1, 0.2, 0.1], [0, 0, 0, 0, 2, 2]))
     assert kept.scores.tolist() == [0.9, 0.7, 0.1, 0.2]
-    assert upper_peak(np.array([0.9, 0.1, 0.9])) == 0 and upper_peak(np.full(9, 0.4)) in (0, 0.4)
+    assert mixture_threshold(np.array([0.9, 0.1, 0.9])) == 0 and mixture_threshold(np.full(9, 0.4)) in (0, 0.4)
     thresholds = Thresholds(np.array([1.0, 1, 0]), ThresholdSettings(True, 0.1, 0.6, 0.05, 0.5, "mixture"))
     for peak in (0.9, 0.5):
         for kind in (0, 2):
@@ -156,11 +160,11 @@ def narrow(cfg):
     return config
 
 
-@pytest.mark.parametrize("cfg", ["dense-detector", "rtmdet-tiny"])
-def test_the_detectors_learn_the_drawn_field_and_export(field, cfg):
-    recipe = "{loss: {dynamic: {enabled: true}}, ssod: {burn_in: 0.7, labeller: {enabled: false}}}"
+@pytest.mark.parametrize(("cfg", "steps"), [("dense-detector", 150), ("rtmdet-tiny", 300)])
+def test_the_detectors_learn_the_drawn_field_and_export(field, cfg, steps):
+    recipe = "{loss: {dynamic: {enabled: true}}, ssod: {burn_in: 0.8, labeller: {enabled: false}}}"
     files = {"cfg": write(Path("narrow.yaml"), narrow(cfg)), "recipe": write(Path("r.yaml"), recipe)}
-    summary = run("train_ssod", f"{SHORT} --labeled 32 --steps 150", data=field, weights="", **files)
+    summary = run("train_ssod", f"{SHORT} --labeled 32 --steps {steps}", data=field, weights="", **files)
     assert summary["pseudo_boxes"] > 0 and summary["last"]["AP50"] > 0.25
     assert run("val", "--noplots")["AP"] == pytest.approx(summary["AP"], abs=1e-4)
     weights = Path("runs/train/exp/weights/best.pt")

@@ -5,8 +5,9 @@ import numpy as np
 from weedling.utils.data.targets import Targets
 
 RECENT = 100  # Scores of a class that are fitted
-ROUNDS = 100
-LEAST_VARIANCE = 1e-5
+# scikit-learn's defaults, which the published code uses. From unit variances they often stop the fit while both
+# Gaussians still span all the scores. The threshold is then just above the scores' middle, and not at the upper peak.
+ROUNDS, TOLERANCE, LEAST_VARIANCE = 100, 1e-3, 1e-6
 
 
 def likeliest(targets: Targets) -> Targets:
@@ -15,17 +16,22 @@ def likeliest(targets: Targets) -> Targets:
     return targets[targets.ranks() < wanted[targets.image]]
 
 
-def upper_peak(scores: np.ndarray) -> float:
+def mixture_threshold(scores: np.ndarray) -> float:
     """Of the scores that belong to the upper Gaussian, the one where the mixture is densest. 0 if there is none."""
     if len(scores) < 4:
         return 0
-    means, variances, weights = np.array([[scores.min()], [scores.max()]]), np.ones((2, 1)), np.full((2, 1), 0.5)
+    densities, fit = 0.5 * _normal(scores, np.array([[scores.min()], [scores.max()]]), 1.0), -np.inf
     for _ in range(ROUNDS):  # Expectation and maximisation
-        densities = weights * np.exp(-0.5 * (scores - means) ** 2 / variances) / np.sqrt(variances) + 1e-300
-        belonging = densities / densities.sum(0)
+        earlier, fit, belonging = fit, np.log(densities.sum(0)).mean(), densities / densities.sum(0)
         counts = belonging.sum(1, keepdims=True)
-        weights, means = counts / len(scores), (belonging @ scores)[:, None] / counts
+        means = (belonging @ scores)[:, None] / counts
         variances = (belonging * (scores - means) ** 2).sum(1, keepdims=True) / counts + LEAST_VARIANCE
-    # A wide upper Gaussian also claims scores below the lower one's mean.
-    upper = (belonging[means.argmax()] > 0.5) & (scores >= means.min())
+        densities = counts / len(scores) * _normal(scores, means, variances)
+        if abs(fit - earlier) < TOLERANCE:
+            break
+    upper = densities[1] > densities[0]
     return float(scores[upper][densities.sum(0)[upper].argmax()]) if upper.any() else 0
+
+
+def _normal(scores: np.ndarray, means: np.ndarray, variances: np.ndarray | float) -> np.ndarray:
+    return np.exp(-0.5 * (scores - means) ** 2 / variances) / np.sqrt(2 * np.pi * variances) + 1e-300

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from weedling.utils.data.targets import Targets
-from weedling.utils.ssod.mixture import RECENT, likeliest, upper_peak
+from weedling.utils.ssod.mixture import RECENT, likeliest, mixture_threshold
 from weedling.utils.ssod.settings import ThresholdSettings
 
 
@@ -27,7 +27,7 @@ class Thresholds:
             likely = likeliest(targets)
             for index in np.intersect1d(likely.classes, np.flatnonzero(self.density)):
                 self._recent[index] = np.append(self._recent[index], likely.scores[likely.classes == index])[-RECENT:]
-                self.high[index] = max(upper_peak(self._recent[index]), self.settings.high_floor)
+                self.high[index] = max(mixture_threshold(self._recent[index]), self.settings.high_floor)
             self.low = np.minimum(self.low, self.high)
 
     def estimate(self, photos: int) -> None:
