@@ -5,7 +5,7 @@ extends: paper
 scales: [1]
 optimiser: {lrf: 0.1}
 pretrained: {frozen_stride: 4}
-loss: {cls: 1}
+loss: {dynamic: {enabled: true, box: 0.15, cls: 0.02, obj: 0.05}} # Larger gains undo the starting weights.
 ema: {window: 0.2}
 
 augment: &strong {scale: 0.6, flipud: 0.5, transpose: 0.25, paste: 3, blur: 0}
