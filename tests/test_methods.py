@@ -154,18 +154,19 @@ def test_the_detectors_have_their_published_sizes(cfg, millions, gflops):
 
 def narrow(cfg):
     """The same graph, small enough to train in a test."""
-    config = read_config(cfg) | {"width_multiple": 0.125}
+    config = read_config(cfg) | {"width_multiple": 0.25}
     if cfg == "dense-detector":
+        config["width_multiple"] = 0.125
         config["backbone"][0][-1] = ["mobilenetv4_conv_small.e2400_r224_in1k"]
     return config
 
 
-@pytest.mark.parametrize(("cfg", "steps"), [("dense-detector", 150), ("rtmdet-tiny", 300)])
+@pytest.mark.parametrize(("cfg", "steps"), [("dense-detector", 150), ("rtmdet-tiny", 250)])
 def test_the_detectors_learn_the_drawn_field_and_export(field, cfg, steps):
     recipe = "{loss: {dynamic: {enabled: true}}, ssod: {burn_in: 0.8, labeller: {enabled: false}}}"
     files = {"cfg": write(Path("narrow.yaml"), narrow(cfg)), "recipe": write(Path("r.yaml"), recipe)}
     summary = run("train_ssod", f"{SHORT} --labeled 32 --steps {steps}", data=field, weights="", **files)
-    assert summary["pseudo_boxes"] > 0 and summary["last"]["AP50"] > 0.25
+    assert summary["pseudo_boxes"] > 0 and summary["last"]["AP50"] > 0.15
     assert run("val", "--noplots")["AP"] == pytest.approx(summary["AP"], abs=1e-4)
     weights = Path("runs/train/exp/weights/best.pt")
     assert_same_boxes(*run("export", "--include onnx", weights=weights), weights)

@@ -127,8 +127,8 @@ def test_a_flood_is_reported_and_capped(train, monkeypatch):
 def test_a_step_that_is_not_finite_changes_nothing(train, monkeypatch, capsys, flags):
     assemble, step, states = Supervised.assemble, Loop.step, []
 
-    def poisoned(self, views, groups, weights, number):
-        batch = assemble(self, views, groups, weights, number)
+    def poisoned(self, views, groups, weights, number, mode):
+        batch = assemble(self, views, groups, weights, number, mode)
         return batch._replace(images=batch.images * np.nan) if number in (0, 6) else batch
 
     def watched(self, rate):
