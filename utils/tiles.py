@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from weedling.utils.boxes import area, clipped, paired_iou, sides
+from weedling.utils.joining import matching
 
 OVERLAP = 0.25  # At least, of a tile's side
 NEAR_EDGE = 0.01  # Of a tile's side. A box this near an edge may go on beyond it.
@@ -38,27 +39,18 @@ def merge(tiles: np.ndarray, found: Sequence[np.ndarray]) -> np.ndarray:
     for first, second in (pairs[at : at + PAIRS_AT_ONCE].T for at in range(0, len(pairs), PAIRS_AT_ONCE)):
         shared, views = clipped(tiles[first], tiles[second]), []
         for tile, other in ((first, second), (second, first)):
-            pair, box = _matching(tile, owner)
+            pair, box = matching(tile, owner)
             boxes = rows[box, :4]
             seen_whole[box[area(clipped(boxes, inner[other[pair]])) >= 0.99 * area(boxes)]] = True
             parts = clipped(boxes, shared[pair])
             views.append([column[area(parts) > 0] for column in (pair, box, parts)])
         (our_pairs, ours, our_parts), (their_pairs, theirs, their_parts) = views
-        a, b = _matching(our_pairs, their_pairs)
+        a, b = matching(our_pairs, their_pairs)
         ours, theirs, overlaps = ours[a], theirs[b], paired_iou(our_parts[a], their_parts[b])
         strength = overlaps * rows[ours, 4] * rows[theirs, 4] * (1 + (rows[ours, 5] == rows[theirs, 5]))
         links.append(np.column_stack([ours, theirs, strength])[overlaps > SAME_PLANT])
     table = _joined(rows, _plants(np.concatenate(links), owner), cut, cut & seen_whole)
     return table[np.argsort(-table[:, 4], kind="stable")]
-
-
-def _matching(keys: np.ndarray, rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair of places at which the two hold the same value."""
-    starts, ends = (np.searchsorted(rising, keys, side) for side in ("left", "right"))
-    counts = ends - starts
-    return np.repeat(np.arange(len(keys)), counts), np.repeat(ends - np.cumsum(counts), counts) + np.arange(
-        counts.sum()
-    )
 
 
 def _neighbours(tiles: np.ndarray) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from weedling.utils.errors import UserError
 from weedling.utils.images import read_image
 from weedling.utils.inference.letterbox import letterbox
+from weedling.utils.joining import matching
 from weedling.utils.parallel import ahead
 
 SIDE = 192
@@ -43,10 +44,8 @@ def near_duplicates(photos: Sequence[Path], others: Sequence[Path]) -> dict[Path
 
     def twin(photo: Path) -> Path | None:
         for features in _features(photo, mirrors=(False, True)):
-            starts, ends = (np.searchsorted(table, features.keys(), side) for side in ("left", "right"))
-            counts = ends - starts
-            hits = np.repeat(ends - np.cumsum(counts), counts) + np.arange(counts.sum())
-            votes = np.bincount(owners[hits], np.repeat(1 / np.maximum(counts, 1), counts), len(others))
+            key, hits = matching(features.keys(), table)
+            votes = np.bincount(owners[hits], 1 / np.bincount(key)[key], len(others))
             for index in np.argsort(-votes)[:CANDIDATES]:
                 if _same_ground(features, known[index]):
                     return others[index]
