@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -24,18 +25,15 @@ def own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def field(tmp_path_factory):
-    """A drawn dataset of 4:3 photos. Tests that change one make their own."""
-    return small_field(tmp_path_factory.mktemp("field"), train=64, val=16)
+def fixtures(tmp_path_factory):
+    """Where the shared dataset and runs are made. $WEEDLING_TEST_FIXTURES keeps them from one test run to the next."""
+    return Path(os.environ.get("WEEDLING_TEST_FIXTURES") or tmp_path_factory.mktemp("fixtures"))
 
 
 @pytest.fixture(scope="session")
-def trained(field, tmp_path_factory):
-    """A checkpoint that has learnt enough of `field` to find plants."""
-    project = tmp_path_factory.mktemp("trained")
-    flags = "--recipe demo --imgsz 96 --steps 400 --noval --noplots --noautoanchor"
-    run("train", flags, data=field, weights="", project=project)
-    return project / "exp" / "weights" / "best.pt"
+def field(fixtures):
+    """A drawn dataset of 4:3 photos. Tests that change one make their own."""
+    return next((fixtures / "field").glob("*.yaml"), None) or small_field(fixtures / "field", train=64, val=16)
 
 
 @pytest.fixture(scope="session")
@@ -48,9 +46,26 @@ def hub():
         pytest.skip(str(error))
 
 
-@pytest.fixture(scope="session")
-def by_default(field, hub, tmp_path_factory):
-    """The folder of a short run with the default start and recipe."""
-    project = tmp_path_factory.mktemp("default")
-    run("train_ssod", "--labeled 16 --imgsz 96 --steps 120 --noval --noplots --device cpu", data=field, project=project)
+def finished_run(project, script, flags, field):
+    if not (project / "exp" / "summary.json").exists():
+        run(script, f"{flags} --imgsz 96 --noval --noplots --device cpu --exist-ok", data=field, project=project)
     return project / "exp"
+
+
+@pytest.fixture(scope="session")
+def trained(field, hub, fixtures):
+    """A checkpoint of the default network and recipe that has learnt enough of `field` to find plants."""
+    return finished_run(fixtures / "trained", "train", "--steps 300", field) / "weights" / "best.pt"
+
+
+@pytest.fixture(scope="session")
+def trained_yolov5(field, fixtures):
+    """The same of YOLOv5n, for what only a network with anchors does."""
+    flags = "--recipe demo --weights '' --steps 400 --noautoanchor"
+    return finished_run(fixtures / "yolov5", "train", flags, field) / "weights" / "best.pt"
+
+
+@pytest.fixture(scope="session")
+def by_default(field, hub, fixtures):
+    """The folder of a short semi-supervised run with the default start and recipe."""
+    return finished_run(fixtures / "default", "train_ssod", "--labeled 16 --steps 120", field)
