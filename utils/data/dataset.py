@@ -1,23 +1,19 @@
 """A dataset YAML as lists of photos and a source of labels."""
 
-import filecmp
 import os
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from weedling.utils.console import say, some, warn
 from weedling.utils.data.annotations.classes import Classes
 from weedling.utils.data.annotations.finding import find_labels
 from weedling.utils.data.annotations.labels import Labels, listed_classes
 from weedling.utils.data.listing import list_photos, listed_in_yaml
 from weedling.utils.data.locating import expand, find_root, names_dataset, not_found
 from weedling.utils.data.records import IGNORE, Annotations, Record
+from weedling.utils.data.separation import separated
 from weedling.utils.data.spec import PARTS, Spec, read_spec
-from weedling.utils.data.splitting import hold_out
 from weedling.utils.errors import UserError
 
 
@@ -78,7 +74,7 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
         list(dict.fromkeys(each)) for each in (train, unlabeled, parts["val"], parts["test"])
     )
     names = labels.classes.names
-    return _separated(Dataset(spec, root, names, train, unlabeled, val, test, annotations, frozenset(folders)))
+    return separated(Dataset(spec, root, names, train, unlabeled, val, test, annotations, frozenset(folders)))
 
 
 def _roles(parts: dict[str, list[Path]]) -> tuple[list[Path], list[Path]]:
@@ -141,45 +137,3 @@ class _Borrowed:
         ]
         kept = [place for place, index in enumerate(resolved) if index is not None]
         return Record(image, record.boxes[kept], np.array([resolved[place] for place in kept], np.int64))
-
-
-def _separated(dataset: Dataset) -> Dataset:
-    """With a validation split, and with no photo to score on among those to learn from."""
-    scored = {*dataset.val, *dataset.test}
-    if dataset.train and scored.issuperset(dataset.train):
-        warn(f"{dataset.file} scores on its training photos, which would flatter any model. A split is made instead.")
-        dataset, scored = replace(dataset, val=[], test=[]), set()
-    if both := [photo for photo in dataset.train if photo in scored]:
-        warn(f"{len(both)} training photos are also there to score on, and are left out of training: {some(both, 3)}.")
-    train = [photo for photo in dataset.train if photo not in scored]
-    labelled = set() if dataset.val else set(filter(dataset.annotations.has, train))
-    if len(labelled) == 1 or (labelled and not dataset.spec.val_share):
-        say(f"{dataset.file.name} has no `val`, and no labelled photo is held out.")
-        dataset = replace(dataset, own_split=True)
-    elif labelled:
-        held, how = hold_out([*train, *dataset.unlabeled], labelled, dataset.root, dataset.spec)
-        val = [photo for photo in train if photo in held and photo in labelled]
-        say(f"{dataset.file.name} has no `val`, so {len(val)} labelled photos are held out, grouped by {how}.")
-        train, scored = [photo for photo in train if photo not in held], scored | held
-        dataset = replace(dataset, val=val, own_split=True)
-    taken = scored.union(train)
-    return replace(dataset, train=train, unlabeled=[photo for photo in dataset.unlabeled if photo not in taken])
-
-
-def copies_of(originals: Sequence[Path], photos: Sequence[Path]) -> set[Path]:
-    """The photos that are copies of the originals, or links to them. Only files of equal size are opened."""
-
-    def sample(file: Path, size: int) -> tuple[int, int]:
-        with file.open("rb", buffering=0) as stream:
-            stream.seek(size // 2)
-            return size, hash(stream.read(1024))
-
-    def sized(files: Sequence[Path]) -> list[tuple[Path, int]]:
-        return [(file, os.path.getsize(file)) for file in files if os.access(file, os.R_OK)]
-
-    by_sample = defaultdict(list)
-    for file, size in sized(originals):
-        by_sample[sample(file, size)].append(file)
-    sizes = {size for size, _ in by_sample}
-    suspects = ((file, by_sample.get(sample(file, size), ())) for file, size in sized(photos) if size in sizes)
-    return {file for file, alike in suspects if any(filecmp.cmp(file, other, shallow=False) for other in alike)}

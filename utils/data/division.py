@@ -7,7 +7,8 @@ from pathlib import Path
 
 from weedling.utils.console import say, some, warn
 from weedling.utils.data.coco_folds import standard_fold
-from weedling.utils.data.dataset import Dataset, copies_of
+from weedling.utils.data.dataset import Dataset
+from weedling.utils.data.fingerprints import copies_of
 from weedling.utils.data.listing import list_photos
 from weedling.utils.data.records import Record
 from weedling.utils.data.splitting import rank, relative_name
