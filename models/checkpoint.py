@@ -2,6 +2,7 @@
 
 import io
 import re
+import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -77,6 +78,9 @@ class _StandIn:
 
 def _unpickle(file: Path) -> Any:
     try:
+        with zipfile.ZipFile(file) as archive:
+            if archive.testzip():  # PyTorch writes each tensor's checksum, but doesn't check it.
+                raise zipfile.BadZipFile
         names = torch.serialization.get_unsafe_globals_in_checkpoint(file)
         refused = sorted(name for name in names if not YOLOV5_NAMES.fullmatch(name))
         if not refused:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from weedling.models.releases import find_weights
 from weedling.models.yolo import DEFAULT_CONFIG, has_timm_backbone, read_config
 from weedling.utils.class_choices import crop_classes
-from weedling.utils.data.audit import photo_side
+from weedling.utils.data.audit import photo_side, plant_sizes
 from weedling.utils.data.dataset import Dataset, open_dataset
 from weedling.utils.data.division import Division, divide, saved_division
 from weedling.utils.data.records import ONE_CLASS, as_one_class, class_counts
@@ -57,8 +58,14 @@ class Plan:
     def notes(self) -> dict[str, Any]:
         """What the model is to remember of its training."""
         crops = None if self.options.single_cls else crop_classes(self.names, self.dataset.spec.crops)
-        tile = self.options.tile or photo_side(self.division.labeled)
-        return {"tile": tile, "tiled": bool(self.options.tile), "crops": None if crops is None else list(crops)}
+        side = photo_side(self.division.labeled)
+        sizes = np.sqrt(plant_sizes(self.division.labeled, side or 0).prod(1))
+        return {
+            "tile": self.options.tile or side,
+            "tiled": bool(self.options.tile),
+            "crops": None if crops is None else list(crops),
+            "plant_sizes": np.percentile(sizes, (10, 50, 90)).round(1).tolist() if len(sizes) else None,
+        }
 
     def save(self, folder: Path) -> None:
         """opt.yaml comes last, since it marks a run that can be resumed."""
