@@ -14,6 +14,7 @@ from PIL import TiffImagePlugin
 from weedling.utils.errors import UserError
 from weedling.utils.images import as_rgb, full_scale
 from weedling.utils.inference.letterbox import GREY
+from weedling.utils.mapping.ground import Plane
 from weedling.utils.optional import require
 
 GEO_KEYS = 34735  # The TIFF tag
@@ -81,6 +82,15 @@ class Orthomosaic(contextlib.ExitStack):
 
     def overview(self) -> np.ndarray:
         return self._pixels(*self._read(self._shrunk(OVERVIEW)))
+
+    @functools.cached_property
+    def resolution(self) -> float | None:
+        """Metres of ground a pixel, at the centre and along the coarser axis. None without a coordinate system."""
+        try:
+            corners = self.to_degrees(np.divide(self.size, 2) + np.array([(0, 0), (1, 0), (0, 1)]))
+        except UserError:
+            return None
+        return float(np.hypot(*Plane(*corners[0]).to_metres(corners[1:]).T).max())
 
     def to_degrees(self, points: np.ndarray) -> np.ndarray:
         """Pixel coordinates [N, 2] as longitude and latitude."""
