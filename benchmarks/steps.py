@@ -11,6 +11,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -73,7 +74,7 @@ def measure(options: Options) -> None:
                 project=scratch,
                 noplots=True,
             )
-            plan, model, folder = begin(training, method, device)
+            plan, model, folder = begin(training, method, device, ExitStack())
             model.load_state_dict(learnt or model.state_dict())
             loop = assemble(Run(plan, method, folder, device, ("", folder)), Clock(10**9, None), model)
             loop.clock.progress = 0.5

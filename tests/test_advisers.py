@@ -162,3 +162,35 @@ def test_pasted_plants_are_boxed_keep_clear_of_others_and_favour_no_class(tmp_pa
             assert not green.any()
     assert len(pasted) > 100 and 0.35 < np.mean(pasted) < 0.65
     assert torch.equal(store.take(np.arange(10)).pixels, plain.pixels)
+
+
+@pytest.mark.parametrize("colour", [(60, 160, 50), (150, 40, 60), (90, 40, 110), (200, 200, 60)])
+def test_what_is_pasted_is_the_plant_and_never_its_soil(tmp_path, colour):
+    (cuttings,) = Paster(stored(squares(tmp_path, 6, colour, margin=6)), 1).by_class
+    for cutting in cuttings:
+        is_plant, opaque = (cutting.pixels[..., :3] == colour).all(2), cutting.pixels[..., 3] > 127
+        assert opaque[is_plant].mean() > 0.95 and opaque[~is_plant].mean() < 0.15
+    assert len(cuttings) == 6
+
+
+@pytest.mark.parametrize("colour", [(112, 88, 66), (70, 88, 110)])
+def test_a_plant_as_green_as_its_ground_is_not_pasted(tmp_path, colour):
+    assert not Paster(stored(squares(tmp_path, 6, colour, margin=6)), 1).by_class
+
+
+@pytest.mark.parametrize("classes", [1, 2, 8, 30])
+def test_the_scouts_vote_is_the_same_for_any_number_of_classes(classes):
+    teacher = Teacher(Bright(), Suppression(0.1, 0.35, agnostic=True), (1, 1), torch.float32)
+    teacher.scout_voice = 2
+    faint = [20, 20, 20, 20, 0.05, *0.9 * np.eye(classes)[-1]]
+    guess = Targets(np.zeros(1, int), np.array([[10.0, 10, 34, 30]]), np.zeros(1, int), *np.full((2, 1), 0.8))
+    photos = Photos(None, np.array([[0, 0, 128, 128]]), guess)
+    found, _ = teacher.label(photos, Download(torch.tensor([[[faint], [faint]]]).float()))
+    assert found.classes.tolist() == [classes - 1] and found.scores.tolist() == pytest.approx([0.9 * 0.4])
+
+
+def test_a_labeller_with_no_trust_changes_no_score(tmp_path):
+    labeller, photos = labeller_on(tmp_path, telling=True)
+    labeller.trust, chances = 0, np.random.default_rng(0).random((8, 2))
+    advised = labeller.advise(photos, photos.targets, chances)
+    assert advised.scores == pytest.approx(chances.max(1)) and (advised.classes == chances.argmax(1)).all()

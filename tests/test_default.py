@@ -92,9 +92,9 @@ def test_a_backbone_that_cannot_serve_is_refused(name, cause):
         Model(read_config(f"timm/{name}"), "ab")
 
 
-def test_the_start_chooses_the_recipe_and_what_stays_frozen(field, trained, by_default):
-    run("train", SHORT, data=field, weights=trained)
-    before, after = weights_of(trained), weights_of(RUN / "weights/last.pt")
+def test_the_start_chooses_the_recipe_and_what_stays_frozen(field, trained_yolov5, by_default):
+    run("train", SHORT, data=field, weights=trained_yolov5)
+    before, after = weights_of(trained_yolov5), weights_of(RUN / "weights/last.pt")
     assert min(int(key.split(".")[1]) for key in before if before[key] != after[key]) == 3
     with pytest.raises(UserError, match="random start"):
         run("train", f"{SHORT} --freeze 10", data=field)

@@ -1,6 +1,7 @@
 """The paper's equations, against values worked out here with plain arithmetic."""
 
 import math
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -177,13 +178,13 @@ def test_thresholds_switched_off_stay_fixed():
     assert (thresholds.low[0], thresholds.high[0]) == (0.1, 0.6)
 
 
-def test_equations_1_3_and_8_add_the_terms_up(field, trained, tmp_path):
+def test_equations_1_3_and_8_add_the_terms_up(field, trained_yolov5, tmp_path):
     (tmp_path / "r.yaml").write_text(
         "extends: paper\nssod: {burn_in: 0.2, ramp: 0.2, weight: 3, domain: {weight: 0.1}, mixpl: {mosaic_weight: 0.5}}"
     )
-    values = {"data": field, "weights": trained, "recipe": tmp_path / "r.yaml"}
+    values = {"data": field, "weights": trained_yolov5, "recipe": tmp_path / "r.yaml"}
     options, cpu = parse(TrainOptions, "", words("--labeled 8 --imgsz 96 --scales 1", values)), torch.device("cpu")
-    plan, network, folder = begin(options, SemiSupervised, cpu)
+    plan, network, folder = begin(options, SemiSupervised, cpu, ExitStack())
     objective = assemble(Run(plan, SemiSupervised, folder, cpu, ("", folder)), Clock(9, None), network).objective
 
     batch = objective.batch(0, 0)

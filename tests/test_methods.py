@@ -41,27 +41,29 @@ def scored(scores, image=None, kind=0):
     return Targets(image, np.zeros((len(scores), 4)), np.full(len(scores), kind), scores, scores)
 
 
-def test_every_method_and_ablation_trains_to_weights_of_its_own(field, trained):
+def test_every_method_and_ablation_trains_to_weights_of_its_own(field, trained_yolov5):
     found = set()
     for recipe in (*PUBLISHED, *(ROOT / "benchmarks" / "recipes" / f"{name}.yaml" for name in ABLATIONS)):
-        summary = run("train_ssod", f"{SHORT} --exist-ok", data=field, weights=trained, recipe=recipe)
+        summary = run("train_ssod", f"{SHORT} --exist-ok", data=field, weights=trained_yolov5, recipe=recipe)
         assert summary["pseudo_boxes"] > 0 and summary["skipped_steps"] == 0, recipe
-        assert last().keys() == weights_of(trained).keys()  # Nothing that only training needs is in the detector.
+        assert (
+            last().keys() == weights_of(trained_yolov5).keys()
+        )  # Nothing that only training needs is in the detector.
         found.add(tuple(last().values()))
     assert len(found) == len(PUBLISHED) + len(ABLATIONS)
 
 
-def test_a_new_recipe_is_only_a_yaml_file(field, trained):
+def test_a_new_recipe_is_only_a_yaml_file(field, trained_yolov5):
     """The example in docs/methods.md: parts of three methods, in a file outside the package."""
     example = (ROOT / "docs" / "methods.md").read_text().split("```yaml\n")[1].split("```")[0]
-    summary = run("train_ssod", SHORT, data=field, weights=trained, recipe=write(Path("mine.yaml"), example))
-    run("train_ssod", f"{SHORT} --name parent --recipe labelmatch", data=field, weights=trained)
+    summary = run("train_ssod", SHORT, data=field, weights=trained_yolov5, recipe=write(Path("mine.yaml"), example))
+    run("train_ssod", f"{SHORT} --name parent --recipe labelmatch", data=field, weights=trained_yolov5)
     saved = read_yaml(Path("runs/train/exp/hyp.yaml"))
     assert saved["ssod"]["thresholds"]["high_from"] == "mixture" and saved["ssod"]["weight"] == 2
     assert summary["pseudo_boxes"] > 0 and last() != last("parent")
 
 
-def test_alternating_training_starts_again_from_the_average(field, trained, monkeypatch):
+def test_alternating_training_starts_again_from_the_average(field, trained_yolov5, monkeypatch):
     step, seen = Loop.step, []
 
     def watched(self, rate):
@@ -72,16 +74,16 @@ def test_alternating_training_starts_again_from_the_average(field, trained, monk
 
     monkeypatch.setattr(Loop, "step", watched)
     recipe = "{extends: efficient-teacher, optimiser: {lrf: 0}, ssod: {burn_in: 0.5, restart: true}}"
-    run("train_ssod", SHORT, data=field, weights=trained, recipe=write(Path("r.yaml"), recipe))
+    run("train_ssod", SHORT, data=field, weights=trained_yolov5, recipe=write(Path("r.yaml"), recipe))
     rates, alike, moving = zip(*seen, strict=True)
     assert rates == pytest.approx([0.0001, 0.0075, 0.005, 0.0025] * 2)
     assert alike[3:6] == (False, True, False) and moving[3:6] == (True, False, True)
 
 
 @pytest.mark.parametrize("stop", [2, 5])
-def test_the_new_parts_resume_exactly(field, trained, stop):
+def test_the_new_parts_resume_exactly(field, trained_yolov5, stop):
     recipe = "{extends: guided-teacher, ssod: {burn_in: 0.25, restart: true, thresholds: {high_from: mixture}}}"
-    values = {"data": field, "weights": trained, "recipe": write(Path("r.yaml"), recipe)}
+    values = {"data": field, "weights": trained_yolov5, "recipe": write(Path("r.yaml"), recipe)}
     run("train_ssod", f"{SHORT} --name unbroken", **values)
     with interrupted(stop):
         run("train_ssod", SHORT, **values)
@@ -134,8 +136,8 @@ def test_a_fixed_high_threshold_stays_while_the_low_one_follows_the_counts():
 
 
 @pytest.mark.parametrize("attached", [True, False])
-def test_the_guide_starts_as_the_detector_and_reaches_it_only_while_attached(trained, attached):
-    student = load_model(trained)
+def test_the_guide_starts_as_the_detector_and_reaches_it_only_while_attached(trained_yolov5, attached):
+    student = load_model(trained_yolov5)
     guide, backbone = Guide(student).eval(), student.backbone(torch.rand(1, 3, 64, 64))
     neck = student.neck(backbone)
     guiding = guide(backbone, neck, attached)

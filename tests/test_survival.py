@@ -21,9 +21,9 @@ RUN = Path("runs/train/exp")
 
 
 @pytest.fixture(scope="module")
-def flags(field, trained, tmp_path_factory):
+def flags(field, trained_yolov5, tmp_path_factory):
     recipe = write(tmp_path_factory.mktemp("recipe") / "r.yaml", "{extends: paper, ssod: {burn_in: 0.25}}")
-    values = {"data": field, "weights": trained, "recipe": recipe}
+    values = {"data": field, "weights": trained_yolov5, "recipe": recipe}
     return words("--labeled 8 --imgsz 96 --scales 1 --steps 40 --device cpu --noplots", values)
 
 

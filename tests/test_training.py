@@ -27,9 +27,9 @@ LAST = RUN / "weights/last.pt"
 
 
 @pytest.fixture
-def train(field, trained):
+def train(field, trained_yolov5):
     def go(flags="", script="train_ssod", recipe=None, **values):
-        values = {"data": field, "weights": trained} | values
+        values = {"data": field, "weights": trained_yolov5} | values
         values["recipe"] = write(Path("recipe.yaml"), f"extends: paper\n{recipe or ''}")
         plots = "" if values.pop("plots", False) else "--noplots"
         return run(script, f"--labeled 8 --imgsz 96 --scales 1 --steps 12 --device cpu {plots} {flags}", **values)
@@ -173,8 +173,8 @@ def test_the_learning_rate_warms_up_and_falls():
     assert learning_rate(settings, 2, 0.1) == pytest.approx(0.0091)  # A short run warms up in a tenth of its steps.
 
 
-def test_length_in_epochs_and_minutes(field, trained):
-    common = {"data": field, "weights": trained, "imgsz": 64, "scales": 1, "recipe": "paper"}
+def test_length_in_epochs_and_minutes(field, trained_yolov5):
+    common = {"data": field, "weights": trained_yolov5, "imgsz": 64, "scales": 1, "recipe": "paper"}
     assert run("train", "--epochs 2 --noplots --save-period 1", **common)["steps"] == 8
     assert [row["epoch"] for row in results()][-1] == "1" and (RUN / "weights/epoch1.pt").exists()
     started = time.monotonic()
@@ -195,9 +195,9 @@ def test_a_timed_run_fits_its_budget_when_validation_is_slow(monkeypatch):
     assert validations == 3 and clock.step > 150 and 95 <= now[0] <= 100
 
 
-def test_frozen_layers_stay_as_they_were(train, trained):
+def test_frozen_layers_stay_as_they_were(train, trained_yolov5):
     train("--freeze 10 --batch-size -1", script="train")
-    before, after = weights_of(trained), weights_of(LAST)
+    before, after = weights_of(trained_yolov5), weights_of(LAST)
     changed = {int(key.split(".")[1]) for key in before if before[key] != after[key]}
     assert min(changed) == 10 and 24 in changed
 

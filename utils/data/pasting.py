@@ -1,5 +1,6 @@
 """Pasting labelled plants into other photos, so that a rare weed is seen as often as the crop, on every soil."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import cv2
@@ -15,6 +16,8 @@ MOST_PHOTOS = 500
 MOST_PLANTS = 200  # Of each class
 PLACES_TRIED = 12
 MOST_COVERED = 0.2  # Of either plant's box, where two overlap
+LEAST_GROUND = 30  # Pixels
+MOST_ALIKE = 0.5  # The share of the ground that has the plant's colour, over the share of its box that has
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,37 +32,64 @@ def greenness(pixels: np.ndarray) -> np.ndarray:
     return (2 * green - red - blue) / (red + green + blue + 60)
 
 
+def green_levels(green: np.ndarray) -> np.ndarray:
+    return (green * 255 + 64).clip(0, 255).astype(np.uint8)
+
+
 def leaf_split(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """Smoothed greenness [H, W], the same in 8 bits, and the level of those above which a pixel is leaf (Otsu's)."""
     green = cv2.GaussianBlur(greenness(pixels), (3, 3), 0.6)
-    levels = (green * 255 + 64).clip(0, 255).astype(np.uint8)
+    levels = green_levels(green)
     return green, levels, cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[0]
 
 
-def cut(pixels: np.ndarray) -> np.ndarray | None:
-    """A box's pixels with the soil made clear, or None where what is green doesn't fill the box as a plant would."""
+def cut(pixels: np.ndarray, ground: np.ndarray) -> np.ndarray | None:
+    """A box's pixels with the ground made transparent, or None where colour doesn't tell the plant from the ground.
+
+    `ground` [N, 3] are unlabelled pixels near the box. The plant is the side of Otsu's threshold that they are not on,
+    so a red plant is cut out as a green one is.
+    """
     _, levels, threshold = leaf_split(pixels)
-    mask = (levels > threshold).astype(np.uint8)
+    above = (green_levels(greenness(ground)) > threshold).mean()
+    sign, ground_share = (1, above) if above < 0.5 else (-1, 1 - above)
+    mask = ((levels > threshold) == (sign > 0)).astype(np.uint8)
     left, top, width, height = cv2.boundingRect(mask)
     extent, whole = np.array([[left, top, left + width, top + height]]), np.array([[0, 0, *mask.shape[::-1]]])
-    if not 0.05 < mask.mean() < 0.95 or iou(extent, whole)[0, 0] < 0.4:
+    if not 0.05 < mask.mean() < 0.95 or iou(extent, whole)[0, 0] < 0.4 or ground_share > MOST_ALIKE * mask.mean():
         return None
-    opacity = ((levels - threshold) / max(levels.std(), 1) * 1.5 + 0.75).clip(0, 1)
+    opacity = (sign * (levels - threshold) / max(levels.std(), 1) * 1.5 + 0.75).clip(0, 1)
     return np.dstack([pixels, (255 * opacity).astype(np.uint8)])
+
+
+def _cuttings(photos: Photos, wanted: Callable[[int], bool]) -> Iterator[Cutting]:
+    """The plants of one labelled photo that stand apart and can be cut out, while their class is `wanted`."""
+    pixels, targets = photos.pixels[0].cpu().numpy(), photos.targets
+    corners = targets.boxes.round().astype(int)
+    unlabelled = np.zeros(pixels.shape[:2], bool)
+    left, top, right, bottom = photos.windows[0].astype(int)
+    unlabelled[top:bottom, left:right] = True
+    for left, top, right, bottom in corners:
+        unlabelled[top:bottom, left:right] = False
+    for box, (left, top, right, bottom), kind in zip(targets.boxes, corners, targets.classes, strict=True):
+        if kind < 0 or min(right - left, bottom - top) < 6 or not wanted(kind):
+            continue
+        if intersection(box[None], targets.boxes).sum() >= 1.5 * area(box):  # Its own area counts once.
+            continue
+        margin = max(right - left, bottom - top) // 2
+        near = np.s_[max(top - margin, 0) : bottom + margin, max(left - margin, 0) : right + margin]
+        ground = pixels[near][unlabelled[near]]
+        if len(ground) < LEAST_GROUND:
+            ground = pixels[unlabelled]
+        if len(ground) >= LEAST_GROUND and (plant := cut(pixels[top:bottom, left:right], ground)) is not None:
+            yield Cutting(plant, kind)
 
 
 class Paster:
     def __init__(self, store: PhotoStore, classes: int) -> None:
         self.by_class: list[list[Cutting]] = [[] for _ in range(classes)]
         for index in np.unique(np.linspace(0, len(store) - 1, MOST_PHOTOS).astype(int)):
-            photos = store.take(index[None])
-            pixels, targets = photos.pixels[0].cpu().numpy(), photos.targets
-            shared = intersection(targets.boxes, targets.boxes).sum(1) - area(targets.boxes)
-            alone = targets[(shared < 0.5 * area(targets.boxes)) & (targets.classes >= 0)]
-            for (left, top, right, bottom), kind in zip(alone.boxes.round().astype(int), alone.classes, strict=True):
-                wanted = min(right - left, bottom - top) >= 6 and len(self.by_class[kind]) < MOST_PLANTS
-                if wanted and (plant := cut(pixels[top:bottom, left:right])) is not None:
-                    self.by_class[kind].append(Cutting(plant, kind))
+            for plant in _cuttings(store.take(index[None]), lambda kind: len(self.by_class[kind]) < MOST_PLANTS):
+                self.by_class[plant.kind].append(plant)
         self.by_class = [plants for plants in self.by_class if plants]
 
     def __call__(self, photos: Photos, rate: float, rng: np.random.Generator) -> Photos:

@@ -1,5 +1,6 @@
 """Training on large frames: they are cut into tiles, which then stand in for the photos."""
 
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -36,12 +37,11 @@ class Tiling:
         self.division = replace(photos, labeled=labeled, unlabeled=unlabeled, val=val, skipped=dict(photos.skipped))
 
     def write(self, pixels: int) -> None:
-        """With sides of at most this many pixels. Files that are there already are kept."""
+        """With sides of at most this many pixels. Any tiles that are there go, since they may be of other photos."""
+        shutil.rmtree(self._folder, ignore_errors=True)
 
         def cut(job: tuple[Path, list[tuple[Path, np.ndarray]]]) -> None:
-            photo, tiles = job[0], [tile for tile in job[1] if not tile[0].exists()]
-            if not tiles:
-                return
+            photo, tiles = job
             shrink = min(1, pixels / self.side)
             try:
                 canvas = shrunk_canvas(photo, shrink)

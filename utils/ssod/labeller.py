@@ -40,8 +40,8 @@ class Labeller:
     def advise(self, photos: Photos, found: Targets, chances: np.ndarray) -> Targets:
         """The teacher's boxes, with its probabilities [N, C] of the classes multiplied by the labeller's."""
         fused = (chances + 1e-12) * np.exp(self.trust * _vectors(photos, found) @ self.weights)
-        fused *= np.minimum(chances.sum(1, keepdims=True), 1) / fused.sum(1, keepdims=True)
-        return replace(found, classes=fused.argmax(1), scores=found.objectness * fused.max(1))
+        fused *= chances.sum(1, keepdims=True) / fused.sum(1, keepdims=True)  # It only moves them between classes.
+        return replace(found, classes=fused.argmax(1), scores=found.objectness * fused.max(1).clip(max=1))
 
 
 def _vectors(photos: Photos, targets: Targets) -> np.ndarray:

@@ -22,6 +22,7 @@ BURN_IN, TAUGHT = "burn-in", "semi-supervised"
 
 class SemiSupervised(Supervised):
     recipe_type = SemiSupervisedRecipe
+    uses_unlabeled = True
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -142,7 +142,7 @@ class PseudoLabels:
     def state_dict(self) -> dict[str, Any]:
         parts = {name: getattr(self, name).state_dict() for name in ("thresholds", "watch")}
         coming = self._coming and (self._looked_at, self._coming[1].result())
-        return parts | {"taught": self.taught, "coming": coming}
+        return parts | {"taught": self.taught, "coming": coming, "photos": len(self.unlabelled.store)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for name in ("thresholds", "watch"):
@@ -150,8 +150,7 @@ class PseudoLabels:
         self.taught = state["taught"]
         if state["coming"]:
             self._looked_at, rows = state["coming"]
-            weak = self._weak_view(self._looked_at)  # What is saved is the first rank's.
-            self._coming = (
-                weak,
-                Download(rows) if IS_FIRST and len(rows) == len(weak.pixels) else self.teacher.look(weak),
-            )
+            weak, photos = self._weak_view(self._looked_at), len(self.unlabelled.store)
+            # What is saved is the first rank's, and of other photos if some tiles can no longer be cut.
+            same_photos = IS_FIRST and len(rows) == len(weak.pixels) and state.get("photos", photos) == photos
+            self._coming = weak, Download(rows) if same_photos else self.teacher.look(weak)

@@ -49,11 +49,14 @@ class Teacher:
         view, slot = np.nonzero(views[..., 4] > self.suppression.conf_thres)
         rows, voices = views[view, slot], np.ones(len(views))
         if self.scout_voice:
-            unnamed = np.full((len(guesses), rows.shape[1] - BOX_FIELDS), 1 / (rows.shape[1] - BOX_FIELDS))
-            guessed = np.column_stack([to_centred(guesses.boxes), guesses.scores, unnamed])
+            borrowed = _class_probabilities_at(guesses.boxes, views.reshape(-1, views.shape[2]))
+            guessed = np.column_stack([to_centred(guesses.boxes), guesses.scores, borrowed])
             rows = np.vstack([rows, guessed], dtype=np.float32)
             view, voices = np.append(view, np.full(len(guesses), len(views))), np.append(voices, self.scout_voice)
-        leaders = survivors(rows, self.suppression)
+        ranked = rows.copy()
+        scouted = ranked[view == len(views), BOX_FIELDS:]  # These compete on their own score, whatever the class.
+        ranked[view == len(views), BOX_FIELDS:] = scouted == scouted.max(1, keepdims=True)
+        leaders = survivors(ranked, self.suppression)
         rows[:, :4] = to_corners(rows[:, :4])
         if len(voices) == 1 or not len(leaders):
             return rows[leaders]
@@ -96,3 +99,10 @@ class Teacher:
         most = min(CANDIDATES // len(views), *(rows.shape[1] for rows in views))
         best = [rows[..., 4].topk(most, 1, sorted=False).indices[..., None] for rows in views]
         return torch.stack([rows.take_along_dim(slots, 1) for rows, slots in zip(views, best, strict=True)], 1)
+
+
+def _class_probabilities_at(boxes: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """For each box [N, 4], those of the row [M, 5 + C] that best predicts it, or of the nearest if none overlaps it."""
+    fit = iou(boxes, to_corners(rows[:, :4])) * rows[:, 4]
+    distance = np.abs(to_centred(boxes)[:, None, :2] - rows[:, :2]).sum(2)
+    return rows[np.where(fit.any(1), fit.argmax(1), distance.argmin(1)), BOX_FIELDS:]

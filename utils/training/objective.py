@@ -62,6 +62,7 @@ class Supervised:
     """Labels alone."""
 
     recipe_type: type[Recipe] = Recipe
+    uses_unlabeled = False
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -22,8 +22,15 @@ class Stepper:
         student, settings, dtype = setup.student, setup.recipe.optimiser, setup.dtype
         self.settings, self.average = settings, average
         self.parameters = [p for p in (*student.parameters(), *extra.parameters()) if p.requires_grad]
-        self._extra = list(extra.parameters())
-        device = self.parameters[0].device
+        self._setup, self._extra = setup, list(extra.parameters())
+        self._make_optimisers(_muon_kernels(student, extra, setup.pretrained) if settings.name == "Muon" else set())
+        # Small gradients underflow in FP16, so there the loss is scaled up, as far as stays finite.
+        self.scaled = dtype == torch.float16
+        self.loss_scale = torch.full((), 1024.0 if self.scaled else 1.0, device=self.parameters[0].device)
+        self._sound = average.statistics.clone()
+
+    def _make_optimisers(self, for_muon: set[nn.Parameter]) -> None:
+        setup, settings, device = self._setup, self.settings, self.parameters[0].device
         # The loss is a sum over the batch, so a decay that is added to the gradient grows with the batch too.
         decay = settings.weight_decay * (setup.batch_size / NOMINAL_BATCH if settings.name in ("SGD", "Adam") else 1)
         share = setup.recipe.pretrained.rate
@@ -37,28 +44,20 @@ class Stepper:
                 if (members := [p for p in parameters if (p in slowed, p.ndim > 1) == (is_slowed, is_kernel)])
             ]
 
-        # Muon takes the new kernels between wide maps. The first and last layers, and all else, are left to AdamW.
-        blocks = [block for block in (*student.modules(), *extra.modules()) if isinstance(block, Conv | Timm)]
-        fresh = set(nn.ModuleList(blocks).parameters()) - set(setup.pretrained.parameters())
-        inner = {p for p in fresh if settings.name == "Muon" and p.ndim > 1 and min(p.shape[:2]) > 4}
         if settings.name == "SGD":
             own: dict[str, Any] = {"momentum": settings.momentum, "nesterov": settings.momentum > 0}
         else:
             own = {"betas": (settings.momentum, 0.999), "capturable": device.type == "cuda"}
         kind = getattr(torch.optim, settings.name.replace("Muon", "AdamW"))
         self.optimiser = kind(
-            groups([p for p in self.parameters if p not in inner]), lr=settings.lr0, fused=True, **own
+            groups([p for p in self.parameters if p not in for_muon]), lr=settings.lr0, fused=True, **own
         )
         self.optimisers = {"state": self.optimiser}
-        if kernels := groups([p for p in self.parameters if p in inner]):
-            self.optimisers["muon"] = Muon(kernels, settings.momentum, dtype)
+        if kernels := groups([p for p in self.parameters if p in for_muon]):
+            self.optimisers["muon"] = Muon(kernels, settings.momentum, setup.dtype)
         if settings.name == "SGD":  # Or a refused first step would leave these unset.
             for parameter in self.parameters:
                 self.optimiser.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-        # Small gradients underflow in FP16, so there the loss is scaled up, as far as stays finite.
-        self.scaled = dtype == torch.float16
-        self.loss_scale = torch.full((), 1024.0 if self.scaled else 1.0, device=device)
-        self._sound = average.statistics.clone()
 
     def step(self, loss: Tensor, rates: Tensor) -> Tensor:
         """`rates` holds the learning rate and the average's. Returns whether the step was taken."""
@@ -96,8 +95,21 @@ class Stepper:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Call it once the modules have their own state back."""
+        if "muon" in self.optimisers and "muon" not in state:  # Weedling 0.1.0 gave a checkpoint's kernels to AdamW.
+            self._make_optimisers(set())
         for key, optimiser in self.optimisers.items():
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state[key]})
         if self.scaled:
             self.loss_scale.copy_(state["loss_scale"])
         self._sound.copy_(self.average.statistics)
+
+
+def _muon_kernels(student: nn.Module, extra: nn.Module, pretrained: nn.Module) -> set[nn.Parameter]:
+    """The kernels between wide maps. A pretrained timm backbone, the first and last layers and all else are AdamW's."""
+    kept = set(pretrained.modules())
+    blocks = [
+        block
+        for block in (*student.modules(), *extra.modules())
+        if isinstance(block, Conv) or (isinstance(block, Timm) and block not in kept)
+    ]
+    return {p for p in nn.ModuleList(blocks).parameters() if p.ndim > 1 and min(p.shape[:2]) > 4}

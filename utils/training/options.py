@@ -29,10 +29,13 @@ class TrainOptions:
         "--hyp",
     )
     scales: tuple[int, ...] | None = option(
-        None, "backbone scales: 1 2 is multi-scale, 1 is plain (default: the recipe's)", type=COUNT, nargs="+"
+        None,
+        "backbone scales: 1 2 is multi-scale, 1 is plain (default: a multi-scale checkpoint's, or the recipe's)",
+        type=COUNT,
+        nargs="+",
     )
     imgsz: int | None = option(
-        None, "side of the base scale, in pixels (default: 640)", "--img", "--img-size", type=SIDE
+        None, "side of the base scale, in pixels (default: that of --weights, or 640)", "--img", "--img-size", type=SIDE
     )
     tile: int | None = option(
         None,
@@ -41,6 +44,7 @@ class TrainOptions:
         nargs="?",
         const=0,
     )
+    no_tile: bool = option(False, "learn from whole photos, though --weights learnt from tiles")
     steps: int | None = option(None, "length in optimiser steps (default: to suit the data)", type=COUNT)
     epochs: int | None = option(None, "length in passes over the photos", type=COUNT)
     minutes: float | None = option(

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import yaml
 
+from weedling.models.checkpoint import load_model
 from weedling.models.releases import find_weights
-from weedling.models.yolo import DEFAULT_CONFIG, has_timm_backbone, read_config
+from weedling.models.yolo import DEFAULT_CONFIG, Model, has_timm_backbone, read_config
 from weedling.utils.class_choices import crop_classes
 from weedling.utils.data.audit import photo_side, plant_sizes
 from weedling.utils.data.dataset import Dataset, open_dataset
@@ -38,6 +39,11 @@ class Plan:
     dataset: Dataset
     division: Division
     findings: Sequence[str] = ()  # Warnings about the data
+    untiled: Division | None = None  # The whole photos, once `division` is of their tiles
+
+    @property
+    def photos(self) -> Division:
+        return self.untiled or self.division
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -49,17 +55,15 @@ class Plan:
         assert self.options.imgsz
         tile = self.options.tile
         return (
-            round(self.options.imgsz * (photo_side(self.division.labeled) or tile) / tile)
-            if tile
-            else self.options.imgsz
+            round(self.options.imgsz * (photo_side(self.photos.labeled) or tile) / tile) if tile else self.options.imgsz
         )
 
     @property
     def notes(self) -> dict[str, Any]:
         """What the model is to remember of its training."""
         crops = None if self.options.single_cls else crop_classes(self.names, self.dataset.spec.crops)
-        side = photo_side(self.division.labeled)
-        sizes = np.sqrt(plant_sizes(self.division.labeled, side or 0).prod(1))
+        side = photo_side(self.photos.labeled)
+        sizes = np.sqrt(plant_sizes(self.photos.labeled, side or 0).prod(1))
         return {
             "tile": self.options.tile or side,
             "tiled": bool(self.options.tile),
@@ -80,11 +84,16 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     lengths = [name for name in ("steps", "epochs", "minutes") if getattr(options, name) is not None]
     if len(lengths) > 1:
         raise UserError(f"--{lengths[0]} and --{lengths[1]} both set the length. Give one of them.")
+    if options.no_tile and options.tile is not None:
+        raise UserError("Give --tile or --no-tile, not both.")
     if options.batch_size == 0:
         raise UserError("--batch-size is a number of images, or -1 to fit the GPU's memory.")
     from_timm = has_timm_backbone(read_config(options.cfg or DEFAULT_CONFIG))
     usual = "default" if options.weights in (None, "", HUB) else "finetune"
     defaults: dict[str, Any] = {"weights": HUB * from_timm, "imgsz": 640, "recipe": usual}
+    source = load_model(find_weights(options.weights or "")) if usual == "finetune" else None
+    if source:
+        defaults |= _inherited(source)
     if not options.data:
         defaults |= DEMO
     options = replace(options, **{key: value for key, value in defaults.items() if getattr(options, key) is None})
@@ -100,6 +109,8 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         weights = str(find_weights(weights).absolute())
     cfg = str(Path(options.cfg).absolute()) if Path(options.cfg).is_file() else options.cfg
     cfg = cfg or "yolov5n" * (options.recipe == "demo" and not weights)
+    if options.no_tile:
+        options = replace(options, tile=None)
     if options.tile == 0:
         options = replace(options, tile=(options.imgsz or 0) * max(recipe.scales))
     options = replace(options, data=str(dataset.file), weights=weights, cfg=cfg, scales=recipe.scales)
@@ -111,12 +122,19 @@ def with_length(plan: Plan, method: type[Supervised], batch_size: int) -> Plan:
     options, default = replace(plan.options, batch_size=batch_size), plan.recipe.length
     method.check(plan.division, batch_size)
     if not options.steps and not options.minutes:
-        division = Tiling(plan.division, options.tile, Path()).division if options.tile else plan.division
+        division = tiling_of(plan, method, Path()).division if options.tile else plan.division
         steps = math.ceil((options.epochs or default.epochs) * method.epoch_steps(division, batch_size))
         options = replace(
             options, steps=steps if options.epochs else max(1, default.min_steps, min(steps, default.max_steps))
         )
     return replace(plan, options=options)
+
+
+def tiling_of(plan: Plan, method: type[Supervised], folder: Path) -> Tiling:
+    """The tiles of the photos that this method reads."""
+    assert plan.options.tile
+    division = plan.division if method.uses_unlabeled else replace(plan.division, unlabeled=[])
+    return Tiling(division, plan.options.tile, folder)
 
 
 def find_run(options: TrainOptions) -> Path:
@@ -154,6 +172,15 @@ def saved_plan(folder: Path, given: TrainOptions, method: type[Supervised]) -> P
 def labels_alone(recipe: Recipe) -> Recipe:
     """A recipe without its semi-supervised part."""
     return Recipe(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(Recipe)})
+
+
+def _inherited(source: Model) -> dict[str, Any]:
+    """The options that a starting checkpoint sets, unless they are given. A recipe may add scales to a plain model."""
+    return {
+        "imgsz": source.imgsz,
+        "scales": source.scales if len(source.scales) > 1 else None,
+        "tile": source.notes.get("tile") if source.notes.get("tiled") else None,
+    }
 
 
 def _recipe(options: TrainOptions, method: type[Supervised], usual: str) -> Recipe:

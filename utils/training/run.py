@@ -1,8 +1,8 @@
 """A training run, from options to its summary."""
 
+import contextlib
 import json
 import math
-import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -15,23 +15,23 @@ from weedling.utils.console import say, warn
 from weedling.utils.data.audit import plant_sizes
 from weedling.utils.data.cache import photo_cache
 from weedling.utils.data.store import Loading
-from weedling.utils.data.tiling import Tiling
 from weedling.utils.devices import describe, training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, read_text, write_whole
 from weedling.utils.training import ranks, summary
 from weedling.utils.training.autobatch import fitting_batch
 from weedling.utils.training.ema import MovingAverage
+from weedling.utils.training.folder import TILES, locked, remove_working_files, set_aside
 from weedling.utils.training.loop import Loop, Pacing
 from weedling.utils.training.objective import Setup, Supervised
 from weedling.utils.training.options import TrainOptions
-from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, with_length
+from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, tiling_of, with_length
+from weedling.utils.training.relocation import follow_move
 from weedling.utils.training.report import write_report
 from weedling.utils.training.schedule import Clock
 from weedling.utils.training.start import HUB, fit_anchors, freeze, pretrained_part, spare, starting_model
 
 FEW_STEPS = 300
-TILES = ".tiles"  # In the run's folder, while it lasts
 PREPARING_TIME = 0.25  # The most of --minutes that goes on features
 BASELINE_TIME = 0.45  # The share of --minutes that is left for --baseline
 
@@ -48,12 +48,13 @@ class Run:
 def train(options: TrainOptions, method: type[Supervised], script: str, started: float) -> dict[str, Any]:
     """Train, or resume, and return what summary.json holds. `started` is when the wall clock began."""
     device = ranks.own_device(options.device)
-    with ranks.joined(device):
-        begun = begin(options, method, device) if ranks.IS_FIRST and options.resume is None else None
-        folder = ranks.on_first(lambda: begun[2] if begun else find_run(options))
+    with ranks.joined(device), contextlib.ExitStack() as locks:
+        begun = begin(options, method, device, locks) if ranks.IS_FIRST and options.resume is None else None
+        folder = ranks.on_first(lambda: begun[2] if begun else _reopen(options, locks))
         plan, model = begun[:2] if begun else (saved_plan(folder, options, method), None)
         plan = replace(plan, findings=ranks.on_first(lambda: summary.introduce(plan)))
-        run = Run(_tiled(plan, folder), method, folder, ranks.own_device(plan.options.device), (script, folder))
+        device = ranks.own_device(plan.options.device)
+        run = Run(_tiled(plan, method, folder), method, folder, device, (script, folder))
         with_baseline = getattr(plan.options, "baseline", False)
         seconds = plan.options.minutes and 60 * plan.options.minutes * (1 - BASELINE_TIME * with_baseline)
         result = _fit(run, Clock(plan.options.steps, seconds, started), model)
@@ -66,13 +67,14 @@ def train(options: TrainOptions, method: type[Supervised], script: str, started:
             result["baseline"] = {key: baseline[key] for key in ("AP", "AP50", "best", "last", "steps")}
             ranks.on_first(lambda: write_report(folder, result, run.plan, None))
             ranks.on_first(lambda: _write_summary(folder, result))
-        if plan.options.tile:
-            ranks.on_first(lambda: shutil.rmtree(folder / TILES, ignore_errors=True))
+        ranks.on_first(lambda: remove_working_files(folder))
     summary.conclude(result, folder, plan)
     return result
 
 
-def begin(options: TrainOptions, method: type[Supervised], device: torch.device) -> tuple[Plan, Model, Path]:
+def begin(
+    options: TrainOptions, method: type[Supervised], device: torch.device, locks: contextlib.ExitStack
+) -> tuple[Plan, Model, Path]:
     """Everything that can be refused is checked before the run's folder is made."""
     plan = make_plan(options, method)
     model, batch_size = _starting_model(plan), options.batch_size
@@ -81,12 +83,18 @@ def begin(options: TrainOptions, method: type[Supervised], device: torch.device)
         say(f"--batch-size -1 is {batch_size} on {describe(device)}.")
     plan = with_length(plan, method, batch_size)
     folder = new_run_folder(options.project, options.name, options.exist_ok, plan.dataset.folders)
-    for earlier in (folder, folder / "baseline"):  # What --exist-ok replaces must not pass for this run's.
-        for name in ("opt.yaml", "summary.json", "report.html", "weights/last.pt"):
-            (earlier / name).unlink(missing_ok=True)
-    shutil.rmtree(folder / TILES, ignore_errors=True)
+    locks.enter_context(locked(folder))
+    plan = replace(plan, options=replace(plan.options, weights=set_aside(folder, plan.options.weights or "")))
     plan.save(folder)
     return plan, model, folder
+
+
+def _reopen(options: TrainOptions, locks: contextlib.ExitStack) -> Path:
+    """The folder of the run to resume."""
+    folder = find_run(options)
+    locks.enter_context(locked(folder))
+    follow_move(folder, options.data)
+    return folder
 
 
 def assemble(run: Run, clock: Clock, model: Model) -> Loop:
@@ -130,18 +138,18 @@ def assemble(run: Run, clock: Clock, model: Model) -> Loop:
     return Loop(run.method(setup), average, clock, pacing, run.folder, run.resume)
 
 
-def _tiled(plan: Plan, folder: Path) -> Plan:
+def _tiled(plan: Plan, method: type[Supervised], folder: Path) -> Plan:
     """With --tile, the plan for the photos' tiles, which are cut now."""
     if not plan.options.tile:
         return plan
-    tiling = Tiling(plan.division, plan.options.tile, folder / TILES)
+    tiling = tiling_of(plan, method, folder / TILES)
     ranks.on_first(lambda: tiling.write((plan.options.imgsz or 0) * max(plan.recipe.scales)))
     division = tiling.division
     say(
         f"Tiles of {tiling.side} px: {len(division.labeled)} labelled, {len(division.unlabeled)} unlabelled, "
         f"{len(division.val)} for validation."
     )
-    return replace(plan, division=division)
+    return replace(plan, division=division, untiled=plan.division)
 
 
 def _starting_model(plan: Plan) -> Model:
@@ -151,7 +159,7 @@ def _starting_model(plan: Plan) -> Model:
     model = starting_model(options.weights or "", options.cfg, plan.names, plan.recipe.scales, options.imgsz)
     model.notes = plan.notes
     if model.head.anchored and not options.noautoanchor:
-        fit_anchors(model, plant_sizes(plan.division.labeled, plan.seen_side), plan.recipe.loss.anchor_t)
+        fit_anchors(model, plant_sizes(plan.photos.labeled, plan.seen_side), plan.recipe.loss.anchor_t)
     freeze(model, options.freeze)
     if options.weights == HUB and not all(p.requires_grad for p in model.model[1:].parameters()):
         raise UserError("--freeze would keep layers at their random start. Here the whole backbone is --freeze 1.")

@@ -11,7 +11,7 @@ from weedling.models.backbones import HUB_PREFIX, Timm
 from weedling.models.checkpoint import load_model
 from weedling.models.transfer import transfer
 from weedling.models.yolo import DEFAULT_CONFIG, Model, read_config
-from weedling.utils.console import say, warn
+from weedling.utils.console import say, some, warn
 from weedling.utils.errors import UserError
 from weedling.utils.training.anchors import coverage, refit
 from weedling.utils.training.recipe import Pretrained
@@ -41,6 +41,8 @@ def starting_model(weights: str, cfg: str, names: tuple[str, ...], scales: tuple
                 f"{weights} fits only {filled} of the {total} tensors of {cfg}. Leave out --cfg or --weights."
             )
         say(f"Starting from {weights}: {filled} of {total} tensors.")
+        if dropped := [scale for scale in source.scales if scale not in scales]:
+            warn(f"--scales leaves out scale {some(dropped)} of {weights}, and all that it learnt there.")
     return model
 
 
