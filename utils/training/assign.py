@@ -59,6 +59,16 @@ class Grid:
         slots, shape = firsts[..., None, None] + places, (len(boxes), firsts.size * reach**2)
         return slots.reshape(shape), np.broadcast_to(distances, slots.shape).reshape(shape)
 
+    def thinned(self, boxes: np.ndarray, image: np.ndarray) -> np.ndarray:
+        """Which boxes [N, 4] to teach. An image that is crowded beyond what the head can predict keeps one in each
+        of the finest cells, which bounds the loss's memory."""
+        cells = self.cells.max()
+        keep = np.bincount(image)[image] <= cells**2 / 2
+        column, row = (to_centred(boxes[~keep])[:, :2] // self.strides.min()).clip(0, cells - 1).astype(np.int64).T
+        firsts = np.unique((image[~keep] * cells + row) * cells + column, return_index=True)[1]
+        keep[np.flatnonzero(~keep)[firsts]] = True
+        return keep
+
     def inside(self, boxes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each box [N, 4] with each slot whose cell it touches, as two arrays of indexes."""
         pairs = []

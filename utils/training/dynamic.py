@@ -17,6 +17,7 @@ from weedling.utils.training.loss import DetectionLoss, Group, Lesson, complete_
 from weedling.utils.training.recipe import Gains
 
 MOST_SLOTS = 13
+PLANTS_AT_ONCE = 8192
 FOCUS = 2  # Of quality focal loss
 FORBIDDEN = 1e6  # A cost
 
@@ -86,7 +87,15 @@ class DynamicLoss(DetectionLoss):
     @torch.no_grad()
     def choose(self, logits: Tensor, lesson: Lesson) -> tuple[Tensor, Tensor]:
         """Each plant's cheapest slots [N, 13], and its overlap with those that it takes; 0 with the others."""
-        slots, classes, (prior, target, *_) = lesson.indexes[:, :-1], lesson.indexes[:, -1], _columns(lesson)
+        parts = zip(*(rows.split(PLANTS_AT_ONCE) for rows in (lesson.indexes, *_columns(lesson)[:2])), strict=True)
+        slots, overlap, cost = map(torch.cat, zip(*(self._cheapest(logits, *part) for part in parts), strict=True))
+        lowest = logits.new_full((logits.shape[0] * logits.shape[1],), FORBIDDEN)
+        lowest.scatter_reduce_(0, slots.flatten(), cost.flatten(), "amin")
+        return slots, overlap * (cost <= lowest[slots])
+
+    def _cheapest(self, logits: Tensor, indexes: Tensor, prior: Tensor, target: Tensor) -> tuple[Tensor, ...]:
+        """The plants' cheapest slots [N, 13], with their overlaps and costs. Those not wanted cost infinity."""
+        slots, classes = indexes[:, :-1], indexes[:, -1]
         boxes, picked = self._boxes(logits, slots)
         overlap = plain_iou(boxes, target[:, None]) * (prior < FORBIDDEN)
         chances = self.head.chances(picked.sigmoid())
@@ -97,9 +106,7 @@ class DynamicLoss(DetectionLoss):
         cost, best = cost.topk(most, 1, largest=False)
         slots, overlap = slots.gather(1, best), overlap.gather(1, best)
         cost = torch.where((torch.arange(most, device=self.device) < wanted) & (overlap > 0), cost, math.inf)
-        lowest = logits.new_full((logits.shape[0] * logits.shape[1],), FORBIDDEN)
-        lowest.scatter_reduce_(0, slots.flatten(), cost.flatten(), "amin")
-        return slots, overlap * (cost <= lowest[slots])
+        return slots, overlap, cost
 
     def _boxes(self, logits: Tensor, slots: Tensor) -> tuple[Tensor, Tensor]:
         """The boxes [N, K, 4], as centre and size in pixels, and the logits of these slots of the batch."""

@@ -104,6 +104,7 @@ class DetectionLoss:
         owner = np.repeat(np.arange(len(groups)), [len(group.targets) for group in groups])
         first_slot = (targets.image + (np.cumsum(counts) - counts)[owner]) * self.grid.slots
         plants, regions = (np.flatnonzero((targets.classes == IGNORE) == ignored) for ignored in (False, True))
+        plants = plants[self.grid.thinned(targets.boxes[plants], first_slot[plants] // self.grid.slots)]
         reliable, placed = (np.concatenate([getattr(group, key) for group in groups]) for key in ("reliable", "placed"))
         whole = Group(counts.sum(), targets[plants], reliable[plants], placed[plants])
         indexes, table = self._taught(whole, first_slot[plants], owner[plants], len(groups))
