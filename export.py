@@ -2,9 +2,12 @@
 
 from weedling.utils.cli import run_script
 from weedling.utils.export.options import ExportOptions
+from weedling.utils.export.preflight import check_options, check_packages
 
 
 def run(options: ExportOptions) -> object:
+    check_options(options)
+    check_packages(options)
     from weedling.utils.export.job import export
 
     return export(options)

@@ -18,19 +18,53 @@ STRIDES = [8, 16, 32]
 def timm_model(name: str, pretrained: bool, **settings: Any) -> Any:
     """One of timm's own architectures. A name can't point elsewhere, since it may come from a stranger's checkpoint."""
     import timm
+    from safetensors import SafetensorError
 
     if not timm.is_model(name) or ":" in name:
         raise UserError(f"timm {timm.__version__} has no model {name!r}. They are listed at huggingface.co/timm.")
     logging.getLogger("timm").setLevel(logging.ERROR)  # It remarks on the classifier that we leave out.
     try:
+        if pretrained:
+            settings |= _weights_location(name, timm.models.get_pretrained_cfg(name))
         return timm.create_model(name, pretrained=pretrained, **settings)
     except OSError as error:
+        raise _unreachable(name, error) from None
+    except SafetensorError:
         raise UserError(
-            f"Can't download {HUB_PREFIX}{name} from huggingface.co ({type(error).__name__}). Connect once, or copy "
-            "~/.cache/huggingface from a machine that has it."
+            f"The download of {HUB_PREFIX}{name} is damaged. Remove its folder from ~/.cache/huggingface/hub."
         ) from None
     except (RuntimeError, TypeError, AssertionError) as error:
         raise UserError(f"timm can't build {name!r} for this use: {error}") from None
+
+
+def _weights_location(name: str, config: Any) -> dict[str, Any]:
+    """The arguments that make timm load cached weights without a request, or none if it must download them.
+
+    The hub is then asked once whether it answers, since timm would retry for most of a minute.
+    """
+    import huggingface_hub as hub
+    from huggingface_hub.errors import EntryNotFoundError
+
+    if not (config and config.hf_hub_id):
+        return {}
+    files = ("model.safetensors", "open_clip_model.safetensors", config.hf_hub_filename or "pytorch_model.bin")
+    for file in files:
+        if isinstance(cached := hub.try_to_load_from_cache(config.hf_hub_id, file), str):
+            return {"pretrained_cfg_overlay": {"file": cached, "custom_load": False}}
+    try:
+        hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, files[0]), timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+    except EntryNotFoundError:
+        pass  # The weights have another name.
+    except Exception as error:  # Its HTTP library, and so the class of a network error, depends on its version.
+        raise _unreachable(name, error) from None
+    return {}
+
+
+def _unreachable(name: str, error: Exception) -> UserError:
+    return UserError(
+        f"Can't download {HUB_PREFIX}{name} from huggingface.co ({type(error).__name__}). Connect once, or copy "
+        "~/.cache/huggingface from a machine that has it."
+    )
 
 
 def normalised(images: Tensor, model: Any) -> Tensor:

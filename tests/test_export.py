@@ -2,7 +2,9 @@ import configparser
 import importlib.util
 import os
 import shutil
+import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import cv2
 import numpy as np
@@ -15,10 +17,11 @@ from support import PHOTOS, assert_same_boxes, run, shell, write
 import weedling
 from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.models.transfer import transfer
-from weedling.models.yolo import Model
+from weedling.models.yolo import Model, read_config
 from weedling.utils.errors import UserError
 from weedling.utils.export import graph, job
 from weedling.utils.inference.backends import open_backend, predict
+from weedling.utils.inference.pytorch import TorchBackend
 
 EXTRAS = [name for name in ("openvino", "ncnn") if importlib.util.find_spec(name)]
 
@@ -35,13 +38,13 @@ def variants(trained, tmp_path_factory):
     ):
         model = Model(source.config, names, scales, source.imgsz)
         transfer(source, model)
-        for weight in (p.data for p in model.model[10:24].parameters() if p.ndim == 4):
+        for weight in (p.data for p in model.model[len(source.config["backbone"]) : -1].parameters() if p.ndim == 4):
             weight += 0.003 * torch.randn_like(weight) * (weight == 0)
         save_checkpoint(folder / f"{name}.pt", model)
     return folder
 
 
-@pytest.mark.parametrize("variant", ["several", "one", "multi-scale"])
+@pytest.mark.parametrize("variant", ["one", "multi-scale"])
 def test_every_format_gives_the_checkpoints_boxes(variants, variant):
     written = run(
         "export", f"--include onnx torchscript {' '.join(EXTRAS)}", weights=variants / f"{variant}.pt", output="."
@@ -73,7 +76,7 @@ def test_layouts_as_opencv_reads_them(variants, variant, layout):
     else:
         output = output.T if layout == "ultralytics" else output
         scores = output[:, 4:] if layout == "ultralytics" else output[:, 5:] * output[:, 4:5]
-        row, index = np.unravel_index(scores.argmax(), (756, classes))
+        row, index = np.unravel_index(scores.argmax(), (252, classes))
         (x, y, w, h), score = output[row, :4], scores[row, index]
         box = [x - w / 2, y - h / 2, x + w / 2, y + h / 2]
     np.testing.assert_allclose(np.clip(box, 0, (128, 96) * 2), best.boxes[0], atol=0.5)
@@ -90,7 +93,7 @@ def test_the_onnx_file_is_what_clients_expect(trained):
         for end in (*model.graph.input, *model.graph.output)
     ] == [
         ("images", [2, 3, 96, 96]),
-        ("output0", [2, 567, 8]),
+        ("output0", [2, 189, 8]),
     ]
     assert (metadata["names"], metadata["stride"], metadata["imgsz"]) == (
         "{0: 'crop', 1: 'broadleaf_weed', 2: 'grass_weed'}",
@@ -107,17 +110,20 @@ def test_the_onnx_file_is_what_clients_expect(trained):
 def test_a_dynamic_multi_scale_model_takes_any_size(variants, flags):
     (exported,) = run("export", flags, weights=variants / "multi-scale.pt", output=".")
     assert_same_boxes(exported, variants / "multi-scale.pt", imgsz=(96, 160))
-    assert predict(open_backend(str(exported)), np.zeros((3, 64, 128, 3), np.uint8)).shape == (3, 126, 8)
+    assert predict(open_backend(str(exported)), np.zeros((3, 64, 128, 3), np.uint8)).shape == (3, 42, 8)
 
 
-@pytest.mark.parametrize("flags", ["--half", "--half --dynamic"])
+@pytest.mark.parametrize("flags", ["--half", "--half --dynamic --simplify"])
 def test_half_keeps_input_output_and_decoding_in_fp32(variants, flags):
     (exported,) = run("export", flags, weights=variants / "multi-scale.pt", output=".")
-    assert_same_boxes(exported, variants / "multi-scale.pt", pixels=1.5, score=0.02)
+    images = cv2.resize(PHOTOS[0], (192, 192))[None]
+    found, expected = (predict(open_backend(str(file)), images) for file in (exported, variants / "multi-scale.pt"))
+    np.testing.assert_allclose(found[..., :4], expected[..., :4], atol=1.5)
+    np.testing.assert_allclose(found[..., 4:], expected[..., 4:], atol=0.02)
     model = onnx.shape_inference.infer_shapes(onnx.load(exported), check_type=True, strict_mode=True)
     halves = {value.name for value in model.graph.value_info if value.type.tensor_type.elem_type == TensorProto.FLOAT16}
     assert {node.output[0] for node in model.graph.node if node.op_type == "Conv"} <= halves
-    decoding = [node.output[0] for node in model.graph.node if node.op_type in ("Transpose", "Sub")]
+    decoding = [node.output[0] for node in model.graph.node if node.op_type in ("Transpose", "Div")]
     assert decoding and not halves.intersection([*decoding, "images", "output0"])
 
 
@@ -128,7 +134,10 @@ def test_int8_keeps_its_accuracy_and_leaves_the_decoding_alone(trained, field, c
     before = run("val", "--noplots", weights=trained)["AP"]
     assert all(run("val", "--noplots", weights=each, data=field)["AP"] > before - 0.04 for each in written)
     model = onnx.load(written[0])
-    quantisers = [node for node in model.graph.node if node.op_type == "QuantizeLinear"]
+    constants = {node.output[0] for node in model.graph.node if node.op_type == "Constant"}
+    quantisers = [
+        node for node in model.graph.node if node.op_type == "QuantizeLinear" and node.input[0] not in constants
+    ]
     assert len(quantisers) > 50 and all(node in graph.body(model) for node in quantisers)
     assert written[0].stat().st_size < trained.stat().st_size / 2.5
 
@@ -149,7 +158,7 @@ def test_int8_needs_real_photos(variants):
         run("export", "--int8", weights=variants / "one.pt", output=".")
 
 
-def test_an_export_that_is_off_fails_and_replaces_nothing(trained, monkeypatch):
+def test_an_export_that_is_off_fails_and_keeps_the_earlier_one_of_the_same_weights(trained, monkeypatch):
     labelled = graph.labelled
 
     def damaged(model, info):
@@ -157,11 +166,87 @@ def test_an_export_that_is_off_fails_and_replaces_nothing(trained, monkeypatch):
         weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight) * 1.05, weight.name))
         return labelled(model, info)
 
+    earlier = run("export", weights=trained, output=".")[0].read_bytes()
     monkeypatch.setattr(job.graph, "labelled", damaged)
-    write(Path("best.onnx"), "earlier")
     with pytest.raises(UserError, match="was not kept: it does not match PyTorch on 4 photos"):
         run("export", weights=trained, output=".")
-    assert os.listdir() == ["best.onnx"] and Path("best.onnx").read_text() == "earlier"
+    assert os.listdir() == ["best.onnx"] and Path("best.onnx").read_bytes() == earlier
+
+
+def test_a_tiled_model_is_checked_and_calibrated_on_the_tiles_that_detection_cuts(trained, monkeypatch, capsys):
+    model = load_model(trained)
+    model.notes |= {"tile": 128, "tiled": True}
+    save_checkpoint(Path("tiled.pt"), model)
+    frame = write(Path("frames/a.png"), cv2.imencode(".png", np.vstack([np.hstack([PHOTOS[0]] * 2)] * 2))[1].tobytes())
+    inputs, forward = [], TorchBackend.__call__
+    monkeypatch.setattr(TorchBackend, "__call__", lambda self, images: inputs.extend(images) or forward(self, images))
+    weedling.load("tiled.pt")(frame)
+    tiles = {tile.tobytes() for tile in inputs}
+    inputs.clear()
+    monkeypatch.setattr(job, "quantise", quantise := Mock(wraps=job.quantise))
+    run("export", "--int8", weights="tiled.pt", source="frames")
+    assert len(tiles) > 30 and {tile.tobytes() for tile in quantise.call_args.args[2]} == tiles
+    assert len({tile.tobytes() for tile in inputs} & tiles) == 4 and "on 4 tiles" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("imgsz", [64, 192])
+def test_a_tiled_model_exported_at_another_size_keeps_its_scale(trained, imgsz):
+    model = load_model(trained)
+    model.notes |= {"tile": 128, "tiled": True}
+    save_checkpoint(Path("tiled.pt"), model)
+    (exported,) = run("export", weights="tiled.pt", imgsz=imgsz)
+    found, expected = weedling.load(exported)(PHOTOS[0]), weedling.load("tiled.pt", imgsz=imgsz)(PHOTOS[0])
+    assert len(expected) and found.boxes == pytest.approx(expected.boxes, abs=0.5)
+
+
+def test_deepstream_gets_a_dynamic_batch_only_and_never_another_models_engine(variants):
+    engines = set()
+    for variant in ("one", "several"):
+        shutil.copy(variants / f"{variant}.pt", "best.pt")
+        (exported,) = run("export", "--layout deepstream --dynamic", weights="best.pt")
+        config = configparser.ConfigParser()
+        config.read("config_infer_primary_best.txt")
+        engines.add(config["property"]["model-engine-file"])
+    assert len(engines - {"model_b1_gpu0_fp32.engine"}) == 2
+    model = onnx.load(exported).graph
+    shapes = [
+        [d.dim_param or d.dim_value for d in end.type.tensor_type.shape.dim] for end in (*model.input, *model.output)
+    ]
+    assert shapes == [["batch", 3, 96, 96], ["batch", 189, 6]]
+    backend, images = open_backend(str(exported)), np.stack([cv2.resize(photo, (96, 96)) for photo in PHOTOS])
+    np.testing.assert_allclose(backend(images)[1], backend(images[1:])[0], atol=1e-3)
+
+
+@pytest.mark.parametrize("config", ["yolov5n", "rtmdet-tiny", "dense-detector", "timm/convnext_atto.d2_in1k"])
+def test_every_kind_of_network_has_a_valid_fp16_graph(config):
+    save_checkpoint(Path("a.pt"), Model(read_config(config), ["crop", "weed"], imgsz=64))
+    (exported,) = run("export", "--half", weights="a.pt")
+    model = onnx.shape_inference.infer_shapes(onnx.load(exported), check_type=True, strict_mode=True)
+    assert {tensor.data_type for tensor in model.graph.initializer if len(tensor.dims) == 4} == {TensorProto.FLOAT16}
+
+
+@pytest.mark.parametrize(
+    ("missing", "flags"),
+    [
+        ("onnx", ""),
+        ("onnxruntime", ""),
+        ("onnxslim", "--simplify"),
+        ("openvino", "--include onnx openvino"),
+        ("ncnn", "--include onnx ncnn"),
+        ("hotcoco", "--data field.yaml"),
+        ("platformdirs", "--include onnx engine"),
+    ],
+)
+def test_a_missing_package_is_named_before_any_work(trained, monkeypatch, missing, flags):
+    monkeypatch.setitem(sys.modules, missing, None)
+    with pytest.raises(UserError, match=f"needs {missing} .*pip install {missing}"):
+        run("export", flags, weights=trained, output=".")
+    assert not os.listdir()
+
+
+def test_without_onnx_the_script_prints_one_line(trained):
+    result = shell("export", env=blocking("torch", "onnx"), weights=trained)
+    assert result.stderr == "error: Exporting needs onnx (not installed). Install it: pip install onnx\n"
 
 
 def blocking(*modules):

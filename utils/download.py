@@ -6,6 +6,7 @@ import urllib.error
 import urllib.request
 from pathlib import Path
 
+from weedling import __version__
 from weedling.utils.console import progress
 from weedling.utils.errors import UserError
 
@@ -40,7 +41,9 @@ def matches(file: Path, checksum: str) -> bool:
 
 def _fetch_rest(url: str, partial: Path) -> None:
     have = partial.stat().st_size if partial.exists() else 0
-    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    request = urllib.request.Request(url, headers={"User-Agent": f"weedling/{__version__}"})  # Zenodo refuses Python's.
+    if have:
+        request.add_header("Range", f"bytes={have}-")
     try:
         response = urllib.request.urlopen(request, timeout=30)
     except urllib.error.HTTPError as error:

@@ -10,6 +10,7 @@ from weedling.utils.console import say
 from weedling.utils.data.spec import Archive, Spec
 from weedling.utils.download import download, matches
 from weedling.utils.errors import UserError
+from weedling.utils.optional import require
 
 MAX_MEMBERS = 2_000_000
 PACKED = (".zip", ".7z", ".tar", ".gz", ".tgz", ".bz2", ".xz")
@@ -32,6 +33,8 @@ def fetch(spec: Spec, root: Path) -> None:
         return
     say(f"Fetching {spec.file.stem} ({spec.origin.size}). Its licence: {spec.origin.licence}.")
     files = [root.parent / _file_name(archive) for archive in spec.origin.archives]
+    if any(file.suffix == ".7z" for file in files):
+        require("py7zr", f"Unpacking {spec.file.stem}")
     for archive, file in zip(spec.origin.archives, files, strict=True):
         if not file.exists():
             download(archive.url, file, archive.checksum)
@@ -57,8 +60,6 @@ def fetch(spec: Spec, root: Path) -> None:
 
 def unpack(file: Path, folder: Path) -> None:
     """Every member is checked before any is written."""
-    import py7zr
-
     try:
         if file.suffix not in PACKED:
             shutil.copy(file, folder)
@@ -67,19 +68,38 @@ def unpack(file: Path, folder: Path) -> None:
                 _check(file, folder, [(m.filename, m.file_size, True) for m in zipped.infolist()])
                 zipped.extractall(folder)
         elif file.suffix == ".7z":
-            with py7zr.SevenZipFile(file) as seven:
-                _check(
-                    file,
-                    folder,
-                    [(m.filename, m.uncompressed, not (m.is_symlink or m.is_junction)) for m in seven.files],
-                )
-                seven.extractall(folder)
+            _unpack_7z(file, folder)
         else:
-            with tarfile.open(file) as tar:
-                _check(file, folder, [(m.name, m.size, m.isfile() or m.isdir()) for m in tar])
-                tar.extractall(folder, filter="data")
-    except (zipfile.BadZipFile, tarfile.TarError, py7zr.exceptions.ArchiveError, EOFError) as error:
-        raise UserError(f"{file} is damaged or not an archive ({error}). Remove it and run again.") from None
+            _unpack_tar(file, folder)
+    except (zipfile.BadZipFile, tarfile.TarError, EOFError) as error:
+        raise _damaged(file, error) from None
+
+
+def _unpack_7z(file: Path, folder: Path) -> None:
+    py7zr = require("py7zr", f"Unpacking {file.name}")
+    try:
+        with py7zr.SevenZipFile(file) as seven:
+            members = [(m.filename, m.uncompressed, not (m.is_symlink or m.is_junction)) for m in seven.files]
+            _check(file, folder, members)
+            seven.extractall(folder)
+    except py7zr.exceptions.ArchiveError as error:
+        raise _damaged(file, error) from None
+
+
+def _unpack_tar(file: Path, folder: Path) -> None:
+    """Contents only, never owners or modes. `extractall` has no `filter` for that in Debian 12's Python, 3.11.2."""
+    with tarfile.open(file) as tar:
+        _check(file, folder, [(m.name, m.size, m.isfile() or m.isdir()) for m in tar])
+        for member in tar:
+            path, content = folder / member.name, tar.extractfile(member)
+            (path.parent if content else path).mkdir(parents=True, exist_ok=True)
+            if content:
+                with path.open("wb") as stream:
+                    shutil.copyfileobj(content, stream)
+
+
+def _damaged(file: Path, error: Exception) -> UserError:
+    return UserError(f"{file} is damaged or not an archive ({error}). Remove it and run again.")
 
 
 def _check(file: Path, folder: Path, members: list[tuple[str, int, bool]]) -> None:

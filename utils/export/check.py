@@ -2,10 +2,16 @@
 
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
-from weedling.utils.inference.backends import Backend, predict
+from weedling.utils.data.dataset import Dataset
+from weedling.utils.inference.backends import Backend, open_backend, predict
+from weedling.utils.inference.detector import Detector
+from weedling.utils.inference.nms import VALIDATION
+from weedling.utils.inference.tiling import with_tiles
+from weedling.utils.scoring import dataset_for, evaluate
 
 LIKELIEST = 20  # Rows a photo whose boxes are compared
 
@@ -28,6 +34,28 @@ class Difference:
 
     def __str__(self) -> str:
         return f"largest difference {self.pixels:.2g} px and {self.score:.2g} in score"
+
+
+@dataclass(frozen=True)
+class Measurement:
+    rows: np.ndarray  # [B, slots, 5 + C]
+    milliseconds: float
+    ap: float | None  # On the validation photos, if there is a dataset
+
+
+def measure(model: Backend | Path, device: str, images: np.ndarray, dataset: Dataset | None) -> Measurement:
+    """Run a model on `images` [B, H, W, 3], and score it at their size."""
+    backend = open_backend(str(model), device) if isinstance(model, Path) else model
+    rows, milliseconds = predict(backend, images), latency(backend, images)
+    if not dataset:
+        return Measurement(rows, milliseconds, None)
+    detector = Detector(backend, [side // backend.info.scale for side in images.shape[1:3]], VALIDATION)
+    return Measurement(rows, milliseconds, evaluate(with_tiles(detector, None), dataset, "val", {}).figures["AP"])
+
+
+def measure_in_child(model: Path, images: np.ndarray, weights: str, data: str | None) -> Measurement:
+    """For a child process, which opens the dataset for itself since it can't be pickled."""
+    return measure(model, "cpu", images, dataset_for(weights, data) if data else None)
 
 
 def compare(expected: np.ndarray, rows: np.ndarray) -> Difference:

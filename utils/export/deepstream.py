@@ -3,15 +3,22 @@
 from pathlib import Path
 
 from weedling.utils.files import write_whole
+from weedling.utils.inference.checksums import sha256
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import Suppression
 
 
-def write_deepstream_files(model: Path, info: ModelInfo) -> Path:
-    """Returns the configuration's path."""
+def write_deepstream_files(model: Path, info: ModelInfo) -> str:
+    """Returns what the user needs to know of them.
+
+    DeepStream loads the engine that its configuration names without comparing it with the ONNX file, and saves every
+    engine that it builds under one name. So the name in the configuration holds the ONNX file's checksum.
+    """
     labels, config = model.with_name("labels.txt"), model.with_name(f"config_infer_primary_{model.stem}.txt")
     write_whole(labels, "".join(f"{' '.join(name.replace(';', ',').split())}\n" for name in info.names))
     batch, defaults = info.batch or 1, Suppression()
+    built = f"model_b{batch}_gpu0_{info.precision}.engine"
+    engine = f"{model.stem}_{sha256(model)[:8]}_{built}"
     sections: dict[str, dict[str, object]] = {
         "property": {
             "gpu-id": 0,
@@ -19,7 +26,7 @@ def write_deepstream_files(model: Path, info: ModelInfo) -> Path:
             "process-mode": 1,
             "network-type": 0,
             "onnx-file": model.name,
-            "model-engine-file": f"model_b{batch}_gpu0_{info.precision}.engine",
+            "model-engine-file": engine,
             "labelfile-path": labels.name,
             "num-detected-classes": len(info.names),
             "batch-size": batch,
@@ -42,4 +49,7 @@ def write_deepstream_files(model: Path, info: ModelInfo) -> Path:
     }
     blocks = (f"[{name}]\n" + "".join(f"{k}={v}\n" for k, v in keys.items()) for name, keys in sections.items())
     write_whole(config, "\n".join(blocks))
-    return config
+    return (
+        f"For DeepStream-Yolo: {config.name} and {labels.name}. Its first start builds {built}. Rename that to "
+        f"{engine}, beside the configuration, so that later starts load it."
+    )

@@ -12,23 +12,23 @@ import onnx
 from weedling.utils.errors import UserError
 from weedling.utils.export.graph import INPUT, body
 from weedling.utils.files import user_cache, write_whole
+from weedling.utils.inference.checksums import add_checksums
 from weedling.utils.inference.cuda import Gpu
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.tensorrt import logger, metadata_file
-from weedling.utils.optional import require
+from weedling.utils.inference.tensorrt import import_tensorrt, logger, metadata_file
 
 
 class EngineBuilder:
     """Making one fails, with the reason, where there is no TensorRT or no GPU."""
 
     def __init__(self, device: str, workspace: float, cache: str | None, max_batch: int) -> None:
-        self.trt = require("tensorrt", "An engine")
+        self.trt = import_tensorrt()
         self.gpu = Gpu(device)
         self.workspace, self.max_batch = workspace, max_batch
         own = re.sub(r"[^\w.]+", "-", f"{self.gpu.name} {self.trt.__version__}.timing")
         self.cache = Path(cache) if cache else user_cache() / "tensorrt" / own
 
-    def build(self, model: onnx.ModelProto, info: ModelInfo, file: Path) -> None:
+    def build(self, model: onnx.ModelProto, info: ModelInfo, file: Path, source: str) -> None:
         """Write a bare engine, and its metadata beside it."""
         if any(tensor.data_type == onnx.TensorProto.UINT8 for tensor in model.graph.initializer):
             raise UserError("This INT8 graph is for processors. Give --weights the FP32 one, with --int8 and --source.")
@@ -47,9 +47,10 @@ class EngineBuilder:
         config.clear_flag(trt.BuilderFlag.TF32)
         if not strongly_typed and info.precision != "fp32":
             self._set_precision(network, config, model, info.precision)
-        if not info.fixed:
+        if model.graph.input[0].type.tensor_type.shape.dim[0].dim_param:
             profile = builder.create_optimization_profile()
-            smallest, largest = (1, 3, info.stride, info.stride), (self.max_batch, 3, *info.shape)
+            smallest = (1, 3, *(info.shape if info.fixed else (info.stride, info.stride)))
+            largest = (info.batch or self.max_batch, 3, *info.shape)
             profile.set_shape(INPUT, smallest, largest, largest)
             config.add_optimization_profile(profile)
         timings = config.create_timing_cache(self.cache.read_bytes() if self.cache.exists() else b"")
@@ -61,6 +62,7 @@ class EngineBuilder:
             raise UserError("TensorRT could not build the engine; its own message is above. Try another --workspace.")
         write_whole(file, memoryview(engine))
         info.save(metadata_file(file), tensorrt=trt.__version__, gpu=self.gpu.name, max_batch=self.max_batch)
+        add_checksums(metadata_file(file), [file], source)
         write_whole(self.cache, memoryview(config.get_timing_cache().serialize()))
 
     def _set_precision(self, network: Any, config: Any, model: onnx.ModelProto, precision: str) -> None:

@@ -35,9 +35,12 @@ class Exported(nn.Module):
         return torch.cat([centre - half, centre + half, best, classes.float()], 2)
 
 
-def trace_onnx(model: Model, info: ModelInfo, opset: int, tiles_apart: bool) -> onnx.ModelProto:
+def trace_onnx(model: Model, info: ModelInfo, opset: int, tiles_apart: bool, any_batch: bool) -> onnx.ModelProto:
+    """With `any_batch`, the batch axis is dynamic even though `info` fixes the height and width."""
     slots = 2 if info.layout == "ultralytics" else 1
     axes = {INPUT: {0: "batch", 2: "height", 3: "width"}, OUTPUT: {0: "batch", slots: "anchors"}}
+    if info.fixed:
+        axes = {name: {0: "batch"} if any_batch else {} for name in axes}
     buffer = io.BytesIO()
     with _tracing(model, info) as (network, example):
         network.model.tiles_apart = tiles_apart
@@ -49,19 +52,19 @@ def trace_onnx(model: Model, info: ModelInfo, opset: int, tiles_apart: bool) -> 
             input_names=[INPUT],
             output_names=[OUTPUT],
             opset_version=opset,
-            dynamic_axes=None if info.fixed else axes,
+            dynamic_axes=axes,
             dynamo=False,
         )
         shape = network(example).shape
     graph = onnx.load_from_string(buffer.getvalue())
     for axis, (dimension, size) in enumerate(zip(graph.graph.output[0].type.tensor_type.shape.dim, shape, strict=True)):
-        if info.fixed or axis not in axes[OUTPUT]:
+        if axis not in axes[OUTPUT]:
             dimension.dim_value = size
     return graph
 
 
-def write_torchscript(model: Model, info: ModelInfo, file: Path) -> None:
-    metadata = info.metadata() | {"shape": [info.batch, 3, *info.shape]}
+def write_torchscript(model: Model, info: ModelInfo, file: Path, source: str) -> None:
+    metadata = info.metadata() | {"shape": [info.batch, 3, *info.shape], "source": source}
     with _tracing(model, info) as (network, example):
         traced = torch.jit.trace(network, example, check_trace=False)
         traced.save(str(file), _extra_files={"config.txt": json.dumps(metadata)})

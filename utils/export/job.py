@@ -2,10 +2,11 @@
 
 import copy
 import functools
-import shutil
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -14,27 +15,26 @@ from weedling.models.releases import RELEASES, find_weights
 from weedling.utils.console import say, warn
 from weedling.utils.errors import UserError
 from weedling.utils.export import graph
-from weedling.utils.export.check import compare, latency
+from weedling.utils.export.check import Measurement, compare, measure, measure_in_child
 from weedling.utils.export.deepstream import write_deepstream_files
+from weedling.utils.export.destination import put_in_place, set_aside
 from weedling.utils.export.engine import EngineBuilder
 from weedling.utils.export.int8 import quantise
+from weedling.utils.export.isolation import Aborted, Result, isolated
 from weedling.utils.export.ncnn import write_ncnn
 from weedling.utils.export.openvino import write_openvino
 from weedling.utils.export.options import FORMATS, ExportOptions
 from weedling.utils.export.samples import Samples
 from weedling.utils.files import refuse_inside
-from weedling.utils.inference.backends import Backend, open_backend, predict
-from weedling.utils.inference.detector import Detector, input_shape
+from weedling.utils.inference.backends import open_backend
+from weedling.utils.inference.checksums import sha256
+from weedling.utils.inference.detector import input_shape
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.nms import VALIDATION
-from weedling.utils.inference.tiling import with_tiles
-from weedling.utils.optional import require
 from weedling.utils.runs import chosen_weights
-from weedling.utils.scoring import dataset_for, evaluate
+from weedling.utils.scoring import dataset_for
 
 ENDINGS = {"openvino": "_openvino_model", "ncnn": "_ncnn_model"}
-UNSUPPORTED = {"ncnn": ("int8", "dynamic"), "torchscript": ("int8", "half", "dynamic")}
-CHECKED, CALIBRATED = 4, 128  # Photos
+CHECKED, CALIBRATED = 4, 128  # Photos or tiles
 MOST_AP_LOST = 0.05
 
 
@@ -54,9 +54,8 @@ def export(options: ExportOptions) -> list[Path]:
 
 class _Job:
     def __init__(self, options: ExportOptions) -> None:
-        _check_options(options)
         self.options = options
-        weights = chosen_weights(options.weights)
+        self.weights = weights = chosen_weights(options.weights)
         self.file = find_weights(weights)
         self.from_onnx = self.file.suffix == ".onnx"
         if self.file.is_dir() or self.file.suffix in (".engine", ".torchscript", ".xml", ".param"):
@@ -65,20 +64,27 @@ class _Job:
         self.folder = Path(options.output or ("." if downloaded else self.file.parent)).expanduser()
         self.dataset = dataset_for(weights, options.data) if options.data else None
         refuse_inside(self.folder, self.dataset.folders if self.dataset else (), "--output")
-        self.samples = Samples.find(weights, options.source, self.dataset)
-        self.reference = open_backend(str(self.file), "cpu")
-        self.info = self._settled_info(self.reference.info)
+        given = graph.read_graph(self.file)[1] if self.from_onnx else None
+        self.quantising = options.int8 and not (given and given.precision == "int8")
+        self.source = sha256(self.file)
+        planned = [self.folder / self._file_name(name) for name in options.include]
+        set_aside([path for path in planned if path.resolve() != self.file.resolve()], self.source)
+        self.checkpoint: Any = None if given else open_backend(str(self.file), "cpu")
+        self.info = self._settled_info(given or self.checkpoint.info)
         self.precision = "int8" if options.int8 else "fp16" if options.half else self.info.precision
-        if self.precision != self.info.precision and options.int8 and not self.samples.photos:
+        self.samples = Samples.find(weights, options.source, self.dataset)
+        if self.quantising and not self.samples.photos:
             raise UserError("--int8 is calibrated on your own photos. Give --data or --source; unlabelled ones serve.")
-        self.images = self.samples.images(CHECKED, self.info.shape)
-        self.expected = predict(self.reference, self.images)
         self._traced = functools.cache(self._plain_graph)
 
     def _settled_info(self, info: ModelInfo) -> ModelInfo:
         options, shape = self.options, input_shape(info, self.options.imgsz)
+        enlarged = max(shape) / max(info.shape)
+        if info.tile and (info.tiled or enlarged > 1):  # So that tiles keep the scale of training at the new size
+            info = replace(info, tile=round(info.tile * enlarged))
         if not self.from_onnx:
-            batch = None if options.dynamic else options.batch_size or 1
+            # DeepStream-Yolo sets only the batch size of a dynamic input, so its height and width stay fixed.
+            batch = None if options.dynamic and options.layout != "deepstream" else options.batch_size or 1
             return replace(info, shape=shape, batch=batch, layout=options.layout or "yolov5")
         asked = "int8" if options.int8 else "fp16" if options.half else info.precision
         needs_checkpoint = {
@@ -96,14 +102,23 @@ class _Job:
             )
         return replace(info, shape=shape)
 
+    def _file_name(self, name: str, target: str | None = None) -> str:
+        precision = "_int8" if self.quantising else ""
+        purpose = "_tensorrt" if target else ""
+        return f"{self.file.stem}{precision}{purpose}{ENDINGS.get(name, f'.{name}')}"
+
+    def _with_onnx_runtime(self, job: Callable[..., Result], *arguments: Any) -> Result:
+        """Call something that loads ONNX Runtime: in a child process, if its crash would cost an engine."""
+        return isolated(job, *arguments) if "engine" in self.options.include else job(*arguments)
+
     def _plain_graph(self, tiles_apart: bool) -> onnx.ModelProto:
         if self.from_onnx:
             return graph.labelled(graph.read_graph(self.file)[0], self.info)
         from weedling.utils.export.from_torch import trace_onnx
 
-        model = trace_onnx(self.reference.model, self.info, self.options.opset, tiles_apart)  # type: ignore[attr-defined]
+        model = trace_onnx(self.checkpoint.model, self.info, self.options.opset, tiles_apart, self.options.dynamic)
         if self.options.simplify:
-            model = require("onnxslim", "--simplify").slim(model)
+            model = self._with_onnx_runtime(graph.simplified, model)
         return graph.labelled(model, self.info)
 
     def _graph(self, target: str) -> tuple[onnx.ModelProto, ModelInfo]:
@@ -111,103 +126,105 @@ class _Job:
         model = copy.deepcopy(self._traced(target == "ncnn" and self.info.scale > 1))
         if self.precision == self.info.precision:
             return model, self.info
-        if self.precision == "int8":
-            return quantise(model, self.info, self.calibration, target)
+        if self.quantising:
+            return self._with_onnx_runtime(quantise, model, self.info, self.calibration, target)
         if target in ENDINGS:
             return model, replace(self.info, precision="fp16")
         return graph.to_half(model, self.info)
 
     def write(self, name: str, builder: EngineBuilder | None = None, target: str | None = None) -> Path:
         """One format. `target` is the run-time that an ONNX graph is meant for, if not ONNX Runtime."""
-        stem = (
-            self.file.stem + "_int8" * self.options.int8 * (self.info.precision != "int8") + "_tensorrt" * bool(target)
-        )
+        expected = self.expected  # Before a long build, since it may fail
+        for_deepstream = name == "onnx" and self.info.layout == "deepstream"
         self.folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".export-", dir=self.folder) as aside:
-            path = Path(aside) / (stem + ENDINGS.get(name, f".{name}"))
+            path = Path(aside) / self._file_name(name, target)
             if name == "torchscript":
                 from weedling.utils.export.from_torch import write_torchscript
 
-                write_torchscript(self.reference.model, self.info, path)  # type: ignore[attr-defined]
+                write_torchscript(self.checkpoint.model, self.info, path, self.source)
             else:
-                model, info = self._graph(
-                    "engine" if self.info.layout == "deepstream" and name == "onnx" else target or name
-                )
+                model, info = self._graph("engine" if for_deepstream else target or name)
                 if builder:
-                    builder.build(model, info, path)
+                    builder.build(model, info, path, self.source)
                 elif name == "openvino":
-                    write_openvino(model, info, path, stem)
+                    write_openvino(model, info, path, path.name.removesuffix(ENDINGS[name]), self.source)
                 elif name == "ncnn":
-                    write_ncnn(model, info, path)
+                    write_ncnn(model, info, path, self.source)
                 else:
-                    onnx.checker.check_model(model)
-                    onnx.save(model, path)
-            report = self._check(path, open_backend(str(path), self.options.device if builder else "cpu"))
-            for made in Path(aside).iterdir():
-                if made.is_dir():
-                    shutil.rmtree(self.folder / made.name, ignore_errors=True)
-                made.replace(self.folder / made.name)
-        path = self.folder / path.name
+                    graph.write_graph(model, path, self.source)
+            try:
+                report = self._check(path, expected)
+            except UserError as error:
+                reason = str(error).replace(str(path), path.name)
+                raise UserError(f"{path.name} was not kept: {reason}") from None
+            if for_deepstream:
+                report += f"\n{write_deepstream_files(path, info)}"
+            path = put_in_place(path, self.folder)
         say(f"{path}: {report}")
-        if name == "onnx" and self.info.layout == "deepstream":
-            say(f"For DeepStream-Yolo, with labels.txt: {write_deepstream_files(path, info)}")
         return path
 
-    def _check(self, path: Path, backend: Backend) -> str:
-        difference = compare(self.expected, predict(backend, self.images))
-        photos = f"{len(self.images)} {'photos' if self.samples.photos else 'drawn photos'}"
-        against = f"{'ONNX Runtime' if self.from_onnx else 'PyTorch'} on {photos}"
-        if not difference.within(self.precision):
-            raise UserError(f"{path.name} was not kept: it does not match {against} ({difference}).")
+    def _measure(self, path: Path) -> Measurement | Aborted:
+        if path.suffix != ".onnx" or "engine" not in self.options.include:
+            return measure(path, self.options.device if path.suffix == ".engine" else "cpu", self.images, self.dataset)
+        try:
+            return isolated(measure_in_child, path, self.images, self.weights, self.options.data)
+        except Aborted as crash:
+            return crash
+
+    def _check(self, path: Path, expected: Measurement | Aborted) -> str:
+        """The line that reports an export. One that differs from its source is an error."""
+        found = self._measure(path)
         size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
-        report = f"{size / 1e6:.1f} MB, {latency(backend, self.images):.1f} ms an image, {difference} from {against}."
-        if self.dataset:
-            before, after = self.reference_ap, self._ap(backend)
-            change = (
-                f"AP {100 * before:.1f} before and {100 * after:.1f} after{' (synthetic)' * self.dataset.synthetic}"
-            )
-            if before - after > MOST_AP_LOST:
-                raise UserError(f"{path.name} was not kept: {change}. Try --half.")
-            if before - after > 0.01:
+        report = f"{size / 1e6:.1f} MB"
+        if isinstance(expected, Aborted) or isinstance(found, Aborted):
+            crash = expected if isinstance(expected, Aborted) else found
+            warn(f"{path.name} could not be compared with {self.file.name}. {crash}")
+            return f"{report}, not checked."
+        difference = compare(expected.rows, found.rows)
+        photos = f"{'' if self.samples.photos else 'drawn '}{'tiles' if self.info.tiled else 'photos'}"
+        against = f"{'ONNX Runtime' if self.from_onnx else 'PyTorch'} on {len(self.images)} {photos}"
+        if not difference.within(self.precision):
+            raise UserError(f"it does not match {against} ({difference}).")
+        report += f", {found.milliseconds:.1f} ms an image, {difference} from {against}."
+        if self.dataset and expected.ap is not None and found.ap is not None:
+            change = f"AP {100 * expected.ap:.1f} before and {100 * found.ap:.1f} after"
+            if self.dataset.synthetic:
+                change += " (synthetic)"
+            if expected.ap - found.ap > MOST_AP_LOST:
+                raise UserError(f"{change}. Try --half.")
+            if expected.ap - found.ap > 0.01:
                 warn(f"{path.name} loses more than 1 AP.")
             report += f" {change}."
         return report
 
     @functools.cached_property
-    def calibration(self) -> np.ndarray:
-        return self.samples.images(CALIBRATED, self.info.shape)
+    def images(self) -> np.ndarray:
+        return self.samples.images(CHECKED, self.info)
 
     @functools.cached_property
-    def reference_ap(self) -> float:
-        return self._ap(self.reference)
+    def calibration(self) -> np.ndarray:
+        return self.samples.images(CALIBRATED, self.info)
 
-    def _ap(self, backend: Backend) -> float:
-        assert self.dataset
-        detector = Detector(backend, [side // self.info.scale for side in self.info.shape], VALIDATION)
-        return evaluate(with_tiles(detector, None), self.dataset, "val", {}).figures["AP"]
+    @functools.cached_property
+    def expected(self) -> Measurement | Aborted:
+        if self.from_onnx:
+            return self._measure(self.file)
+        return measure(self.checkpoint, "cpu", self.images, self.dataset)
 
     def explain_device(self, written: list[Path]) -> None:
         """Leave an ONNX file from which the device can build the engine, and say how."""
-        flags = ""
-        if self.precision == "int8" != self.info.precision:
+        flags = []
+        if self.quantising:
             model = self.write("onnx", target="engine")
         elif self.from_onnx:
-            model, flags = self.file, " --half" * self.options.half
+            return
         else:
             model = written[0] if "onnx" in self.options.include else self.write("onnx")
-            flags = " --half" * (not self.options.half)
-        flags += f" --batch-size {self.options.batch_size}" * bool(self.options.batch_size and not self.info.fixed)
+            if not self.options.half:
+                flags.append("--half")
+        if self.options.batch_size and not self.info.fixed:
+            flags.append(f"--batch-size {self.options.batch_size}")
         say(f"An engine runs only on the device that built it. Copy {model} there (see docs/jetson.md), and run:")
-        say(f"  weedling export --weights {model.name} --include engine{flags}")
+        say(" ".join([f"  weedling export --weights {model.name} --include engine", *flags]))
         say(f"  weedling detect --weights {model.stem}.engine --source photos/")
-
-
-def _check_options(options: ExportOptions) -> None:
-    if options.half and options.int8:
-        raise UserError("--half and --int8 are two precisions. Give one of them.")
-    for name in options.include:
-        for flag in UNSUPPORTED.get(name, ()):
-            if getattr(options, flag):
-                raise UserError(f"--include {name} can't be made with --{flag}. Export it without.")
-    if "ncnn" in options.include and (options.layout == "deepstream" or (options.batch_size or 1) > 1):
-        raise UserError("NCNN takes one image at a time, in the yolov5 or ultralytics layout.")

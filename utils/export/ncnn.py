@@ -1,6 +1,5 @@
 """NCNN's format, from an ONNX graph, through NCNN's own converter."""
 
-import importlib.util
 import shutil
 import subprocess
 import tempfile
@@ -11,13 +10,13 @@ import onnx
 
 from weedling.utils.errors import UserError
 from weedling.utils.export.graph import INPUT
+from weedling.utils.export.preflight import ncnn_converter
+from weedling.utils.inference.checksums import add_checksums
 from weedling.utils.inference.info import ModelInfo
 
 
-def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path) -> None:
-    package = importlib.util.find_spec("pnnx")  # Importing it would import PyTorch, and only its program is needed.
-    if not (package and package.origin and (program := shutil.which("pnnx", path=Path(package.origin).parent))):
-        raise UserError("--include ncnn needs its converter. Install it: pip install ncnn pnnx")
+def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path, source: str) -> None:
+    program = ncnn_converter()
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         onnx.save(_sparing_its_input(model), Path(scratch) / "model.onnx")
@@ -28,6 +27,7 @@ def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path) -> None:
         for name in ("model.ncnn.param", "model.ncnn.bin"):
             shutil.copy(Path(scratch) / name, folder)
     info.save(folder / "metadata.yaml")
+    add_checksums(folder / "metadata.yaml", sorted(folder.glob("model.ncnn.*")), source)
 
 
 def _sparing_its_input(model: onnx.ModelProto) -> onnx.ModelProto:

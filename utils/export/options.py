@@ -24,7 +24,7 @@ class ExportOptions:
         "whose output format (default: yolov5, which OpenCV reads too)",
         choices=("yolov5", "deepstream", "ultralytics"),
     )
-    dynamic: bool = option(False, "take any batch size, height and width")
+    dynamic: bool = option(False, "take any batch size, and but for DeepStream any height and width")
     half: bool = option(False, "FP16, with input, output and box decoding in FP32")
     int8: bool = option(False, "INT8, calibrated on your photos, with box decoding in FP32")
     simplify: bool = option(False, "fold the ONNX graph's constants")

@@ -1,7 +1,7 @@
 """The photos that an export is calibrated and checked on."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +10,11 @@ from weedling.utils.data.dataset import Dataset
 from weedling.utils.data.division import saved_lists
 from weedling.utils.data.listing import list_photos
 from weedling.utils.data.synthetic import draw_scene
-from weedling.utils.errors import UnreadableImage, UserError
-from weedling.utils.images import as_picture
-from weedling.utils.inference.letterbox import letterbox
-from weedling.utils.parallel import ahead, spread
+from weedling.utils.errors import UserError
+from weedling.utils.inference.detector import Detector
+from weedling.utils.inference.info import ModelInfo
+from weedling.utils.inference.tiling import with_tiles
+from weedling.utils.parallel import spread
 from weedling.utils.runs import run_of
 
 
@@ -33,17 +34,36 @@ class Samples:
         labeled, unlabeled, _ = saved_lists(run) if (run := run_of(weights)) else ([], [], [])
         return cls([photo for photo in spread(labeled + unlabeled, 1000) if photo.exists()])
 
-    def images(self, count: int, shape: tuple[int, int]) -> np.ndarray:
-        """Up to `count` letterboxed photos [B, H, W, 3]. Without photos, drawn ones."""
+    def images(self, count: int, info: ModelInfo) -> np.ndarray:
+        """Up to `count` inputs [B, H, W, 3] that detection would give this model: letterboxed photos, or their tiles.
 
-        def load(source: object) -> np.ndarray | None:
-            try:
-                return letterbox(as_picture(source, shape), shape).pixels
-            except UnreadableImage:
-                return None
-
+        Without photos, drawn ones are used.
+        """
         drawn = (draw_scene((640, 480), np.random.default_rng(seed))[0] for seed in range(count))
         sources: Iterable[object] = spread(self.photos, count) or drawn
-        if not (images := [image for image in ahead(load, sources) if image is not None]):
+        sampler = _InputSampler(info, count)
+        for _ in with_tiles(Detector(sampler), None).stream(sources):
+            pass
+        if not sampler.kept:
             raise UserError(f"None of the photos can be read, such as {self.photos[0]}. Give --source others.")
-        return np.stack(images)
+        return np.stack(sampler.kept)
+
+
+class _InputSampler:
+    """A back end that finds nothing, and keeps a uniform sample of its inputs (reservoir sampling)."""
+
+    batch_size = callers = 1
+
+    def __init__(self, info: ModelInfo, count: int) -> None:
+        self.info = replace(info, batch=None, layout="yolov5")
+        self.kept: list[np.ndarray] = []
+        self._count, self._seen, self._rng = count, 0, np.random.default_rng(0)
+
+    def __call__(self, images: np.ndarray) -> np.ndarray:
+        for image in images:
+            self._seen += 1
+            if len(self.kept) < self._count:
+                self.kept.append(image)
+            elif (place := self._rng.integers(self._seen)) < self._count:
+                self.kept[place] = image
+        return np.zeros((len(images), 1, 5 + len(self.info.names)), np.float32)

@@ -7,6 +7,7 @@ import numpy as np
 
 from weedling.models.releases import find_weights
 from weedling.utils.errors import UserError
+from weedling.utils.inference.checksums import verify_zip
 from weedling.utils.inference.info import ModelInfo, as_rows
 from weedling.utils.optional import require
 
@@ -24,7 +25,13 @@ def predict(backend: Backend, images: np.ndarray) -> np.ndarray:
     """Any number of images to rows [B, slots, 5 + C]: centre, size, objectness and class probabilities."""
     size = backend.info.batch or len(images)
     if len(images) == size:
-        return as_rows(backend(images), backend.info)
+        output = backend(images)
+        if not np.isfinite(output).all():
+            raise UserError(
+                "The model's output is not finite (NaN or infinity), so its weights are damaged, its training "
+                "diverged or FP16 overflowed. Use another copy or checkpoint, or leave out --half."
+            )
+        return as_rows(output, backend.info)
     filled = np.resize(images, (-(-len(images) // size) * size, *images.shape[1:]))
     return np.concatenate([predict(backend, part) for part in np.split(filled, len(filled) // size)])[: len(images)]
 
@@ -47,7 +54,10 @@ def open_backend(weights: str, device: str = "", half: bool = False, callers: in
     require("torch", f"Running {file.name}, unlike an exported ONNX model,")
     from weedling.utils.inference.pytorch import TorchBackend, TorchScriptBackend
 
-    return (TorchScriptBackend if file.suffix == ".torchscript" else TorchBackend.open)(file, device, half)
+    if file.suffix == ".torchscript":
+        verify_zip(file)
+        return TorchScriptBackend(file, device, half)
+    return TorchBackend.open(file, device, half)
 
 
 def _folder_backend(folder: Path, kinds: dict[str, type], callers: int) -> Backend:

@@ -7,6 +7,7 @@ import numpy as np
 
 from weedling.utils.cli import gpu_number
 from weedling.utils.errors import UserError
+from weedling.utils.inference.checksums import read_verified, verified_info
 from weedling.utils.inference.info import ModelInfo, as_input
 from weedling.utils.optional import require
 from weedling.utils.parallel import cores
@@ -40,8 +41,9 @@ class OnnxBackend:
         settings.intra_op_num_threads = _threads(callers)
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores decode photos.
         providers = [gpu] * (has_gpu and index is not None) + ["CPUExecutionProvider"]
+        content = read_verified(file)
         try:
-            self.session = runtime.InferenceSession(file.read_bytes(), settings, providers)
+            self.session = runtime.InferenceSession(content, settings, providers)
         except Exception as error:  # Its exceptions have no common base.
             raise _damaged(file, error) from None
         self.info = ModelInfo.from_metadata(self.session.get_modelmeta().custom_metadata_map, file)
@@ -57,7 +59,7 @@ class OnnxBackend:
 class OpenVinoBackend:
     def __init__(self, file: Path, callers: int) -> None:
         openvino = require("openvino", "An OpenVINO model")
-        self.info = ModelInfo.read(file.with_name("metadata.yaml"))
+        self.info = verified_info(file, file.with_name("metadata.yaml"))
         self.batch_size = self.info.batch or 1
         self.callers, self._local = callers, threading.local()
         # Left to itself it computes in 16 bits on some processors, box decoding included.
@@ -79,7 +81,7 @@ class NcnnBackend:
 
     def __init__(self, file: Path, callers: int) -> None:
         self.ncnn = require("ncnn", "An NCNN model")
-        self.info = ModelInfo.read(file.with_name("metadata.yaml"))
+        self.info = verified_info(file, file.with_name("metadata.yaml"))
         self.net = self.ncnn.Net()
         for name in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):  # Too coarse for coordinates
             setattr(self.net.opt, f"use_{name}", False)
@@ -91,4 +93,7 @@ class NcnnBackend:
         planes = as_input(images)[0]  # Kept in a variable, since the Mat only points at it.
         with self.net.create_extractor() as extractor:
             extractor.input("in0", self.ncnn.Mat(planes))
-            return np.array(extractor.extract("out0")[1])[None]
+            status, output = extractor.extract("out0")
+            if status:
+                raise UserError(f"NCNN could not run the model (its error {status}). Copy or export it again.")
+            return np.array(output)[None]

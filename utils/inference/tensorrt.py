@@ -7,10 +7,16 @@ from typing import Any
 import numpy as np
 
 from weedling.utils.errors import UserError
+from weedling.utils.inference.checksums import verified_info
 from weedling.utils.inference.cuda import Gpu
-from weedling.utils.inference.info import ModelInfo, as_input
+from weedling.utils.inference.info import as_input
 from weedling.utils.optional import require
 from weedling.utils.yamls import read_yaml
+
+
+def import_tensorrt() -> Any:
+    on_jetson = "A Jetson must use JetPack's instead, from an environment made with --system-site-packages."
+    return require("tensorrt", "An engine", f"tensorrt. {on_jetson}")
 
 
 @functools.cache
@@ -27,10 +33,10 @@ class EngineBackend:
     callers = 1
 
     def __init__(self, file: Path, device: str) -> None:
-        self.info = ModelInfo.read(metadata_file(file))
+        self.info = verified_info(file, metadata_file(file))
         built = read_yaml(metadata_file(file))
         self.batch_size = self.info.batch or built.get("max_batch", 1)
-        trt = require("tensorrt", "An engine")
+        trt = import_tensorrt()
         self.gpu = Gpu(device)
         self.runtime = trt.Runtime(logger(trt))
         here, there = (trt.__version__, self.gpu.name), (built.get("tensorrt"), built.get("gpu"))
