@@ -1,5 +1,6 @@
 import os
 import struct
+import sys
 import zlib
 
 import cv2
@@ -10,11 +11,13 @@ from PIL import Image
 from support import ROOT, opened, photo, rows, run, write
 
 import weedling
+from weedling.utils import images
 from weedling.utils.data import cache
 from weedling.utils.data.store import Loading, PhotoStore
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
 from weedling.utils.images import as_picture, image_geometry, read_image
+from weedling.utils.ssod.foundation import DEFAULT_MODEL, Foundation
 
 SCENE, PLANTS = draw_scene((128, 96), np.random.default_rng(3))
 T = Image.Transpose
@@ -158,3 +161,47 @@ def test_the_cache_decodes_once_notices_changes_and_keeps_its_budget(tmp_path, m
     for file in files[1:] * 2:
         newest.letterbox(file, 64)
     assert decoded[count:] == files[1:] and len(list((tmp_path / "kept").iterdir())) == 2
+
+
+def overwrite_middle(entry):
+    content = bytearray(entry.read_bytes())
+    content[len(content) // 2 : len(content) // 2 + 64] = b"\xff" * 64  # NaN, as half-precision numbers
+    entry.write_bytes(content)
+
+
+def test_damaged_swapped_and_outdated_cache_entries_are_made_again(tmp_path, monkeypatch):
+    decoded = []
+    monkeypatch.setattr(cache, "read_image", lambda file, fit: decoded.append(file) or read_image(file, fit))
+    files, kept = [photo(tmp_path / f"{name}.png", (600, 301)) for name in "ab"], cache.PhotoCache(tmp_path / "c", 1e9)
+    first = [kept.letterbox(file, 64).pixels for file in files]
+    entries = [kept.entry(file, "64") for file in files]
+    for damage in (overwrite_middle, lambda entry: entry.write_bytes(entries[1].read_bytes())):
+        decoded.clear()
+        damage(entries[0])
+        for _ in range(2):
+            np.testing.assert_array_equal([kept.letterbox(file, 64).pixels for file in files], first)
+        assert decoded == files[:1]
+    monkeypatch.setattr(cache, "VERSION", 1)  # That of the reader which scaled by the brightest pixel
+    assert kept.entry(files[0], "64") != entries[0]
+
+
+def test_a_damaged_feature_entry_is_computed_again(hub, tmp_path):
+    files = [photo(tmp_path / f"{name}.png") for name in "ab"]
+
+    def features():
+        return Foundation(DEFAULT_MODEL, 128, torch.device("cpu"), cache.PhotoCache(tmp_path / "c", 1e9)).reduced(files)
+
+    first, entries = features(), {entry: entry.read_bytes() for entry in (tmp_path / "c").iterdir()}
+    for entry in entries:
+        overwrite_middle(entry)
+    assert np.isfinite(first).all() and np.array_equal(features(), first)
+    assert len(entries) == 2 and all(entry.read_bytes() == content for entry, content in entries.items())
+
+
+def test_without_pi_heif_only_heic_asks_for_it(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pi_heif", None)
+    images._enable_heif.cache_clear()
+    with pytest.raises(UserError, match="damaged"):
+        read_image(write(tmp_path / "a.jpg", b"<html>not found</html>"))
+    with pytest.raises(UserError, match="pip install pi-heif"):
+        read_image(ROOT / "tests/files/turned.heic")

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import json
+import shutil
 import struct
 import threading
 import time
@@ -11,7 +12,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-from support import run, write
+from support import ROOT, run, write
 
 import weedling
 from weedling.models.checkpoint import load_model, save_checkpoint
@@ -70,6 +71,60 @@ def test_a_batch_of_photos_and_videos_with_a_bad_file(trained, field, tmp_path):
     assert len(list(folder.glob("labels/**/*.txt"))) == 6 and "bad.mov" in (folder / "skipped.txt").read_text()
 
 
+def seconds(file):
+    capture = cv2.VideoCapture(str(file))
+    return capture.get(cv2.CAP_PROP_FRAME_COUNT) / capture.get(cv2.CAP_PROP_FPS)
+
+
+def test_a_variable_frame_rate_gives_no_warning_and_keeps_its_length(trained, capsys):
+    folder = run("detect", weights=trained, source=ROOT / "tests/faults/vfr-mkv/vfr.mkv")
+    assert "cut short" not in capsys.readouterr().out and len(list(Video(folder / "vfr.mp4"))) == 20
+    assert seconds(folder / "vfr.mp4") == pytest.approx(1.57, abs=0.08)
+
+
+NOISE = np.random.default_rng(0).integers(0, 256, (40, 96, 128, 3), np.uint8)
+
+
+@pytest.mark.parametrize("suffix", [".mkv", ".avi"])
+def test_a_cut_video_still_warns(tmp_path, capsys, suffix):
+    file = film(tmp_path / f"a{suffix}", NOISE)
+    frames, content = len(list(Video(file))), file.read_bytes()
+    assert not capsys.readouterr().out and Video(file).rate == 10
+    assert 0 < len(list(Video(write(tmp_path / f"cut{file.suffix}", content[: len(content) * 3 // 4])))) < frames
+    assert "cut short" in capsys.readouterr().out
+
+
+def test_a_failed_video_write_is_an_error(tmp_path):
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    half = film(tmp_path / "whole.mp4", NOISE).stat().st_size // 2
+    with pytest.raises(OSError, match="0 of its 40 frames were saved"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (half, limits[1]))
+        try:
+            film(tmp_path / "a.mp4", NOISE)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not (tmp_path / "a.mp4").exists()
+
+
+def test_a_filling_disk_ends_the_run_and_leaves_a_video_that_plays(trained, tmp_path, monkeypatch):
+    for name in "ab":
+        film(tmp_path / f"in/{name}.mp4", NOISE[:8])
+    usage, free = shutil.disk_usage(tmp_path), itertools.chain([10**9] * 5, itertools.repeat(500_000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=next(free)))
+    with pytest.raises(OSError, match="disk is full"):
+        run("detect", weights=trained, source=tmp_path / "in")
+    assert len(list(Video(Path("runs/detect/exp/a.mp4")))) == 5
+
+
+def test_an_interrupted_video_plays(tmp_path):
+    with pytest.raises(KeyboardInterrupt), VideoWriter(tmp_path / "a.mp4", 10) as writer:
+        for pixels in NOISE[:7]:
+            writer.write(pixels)
+        raise KeyboardInterrupt
+    assert len(list(Video(tmp_path / "a.mp4"))) == 7
+
+
 class Camera:
     """Numbers its frames, 200 a second, and goes dead after every 40."""
 
@@ -89,7 +144,8 @@ class Camera:
 @pytest.fixture
 def camera(monkeypatch):
     Camera.opened, Camera.numbers = 0, itertools.count()
-    monkeypatch.setattr(cv2, "VideoCapture", Camera)
+    real = cv2.VideoCapture  # A saved video is read back.
+    monkeypatch.setattr(cv2, "VideoCapture", lambda name, *rest: (real if ".mp4" in str(name) else Camera)(name, *rest))
     monkeypatch.setattr(video, "RETRY_SECONDS", (0.01, 0.01))
 
 
@@ -117,6 +173,13 @@ def test_ctrl_c_ends_a_camera_with_whole_files(camera, trained, monkeypatch):
     monkeypatch.setattr(Live, "__iter__", interrupted)
     folder = run("detect", "--save-json --source 0", weights=trained)
     assert len(json.loads((folder / "predictions.json").read_text())) == 3 and (folder / "camera.mp4").stat().st_size
+
+
+def test_a_camera_that_opens_and_gives_no_frames_is_explained(camera, monkeypatch):
+    monkeypatch.setattr(Camera, "read", lambda self: (False, None))
+    monkeypatch.setattr(video, "FIRST_FRAME_SECONDS", 0.1)
+    with pytest.raises(UserError, match=r"gives no frames.*Raspberry Pi.*rpicam-vid"):
+        Live("0")
 
 
 def test_what_counts_as_a_camera(monkeypatch):

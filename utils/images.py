@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
@@ -14,6 +15,10 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from weedling.utils.errors import UnreadableImage, UserError
 from weedling.utils.files import write_whole
+from weedling.utils.optional import require
+from weedling.utils.rasters.bands import array_to_rgb
+from weedling.utils.rasters.headers import CLASSIC, Header, read_header
+from weedling.utils.rasters.reader import Raster
 
 SUFFIXES = frozenset([".jpg", ".jpeg", ".jfif", ".mpo", ".png", ".bmp", ".tif", ".tiff", ".webp", ".heic", ".heif"])
 MAX_PIXELS = 250_000_000
@@ -31,34 +36,36 @@ class Picture:
 
 def read_image(file: Path, fit: tuple[int, int] | None = None) -> Picture:
     """Decode a photo. With `fit`, a height and width that it will be shrunk into, a JPEG is decoded at reduced size."""
-    with _opened(file) as image:
-        size, orientation = _geometry(image)
-        if fit:
-            ratio = min(fit[0] / size[1], fit[1] / size[0])
-            image.draft("RGB", (max(1, round(image.width * ratio)), max(1, round(image.height * ratio))))
-        pixels = as_rgb(_deep_colour(file)) if _is_deep_colour(image) else _array(image)
-        # Both libraries turn a TIFF upright as they load it.
-        return Picture(pixels if image.format == "TIFF" else _turned(pixels, orientation), size)
+    return _decoded(file, fit)[0]
+
+
+def has_gaps(file: Path) -> bool:
+    """Whether some of a photo's pixels are transparent or hold no data."""
+    valid = _decoded(file, (1, 1))[1]
+    return valid is not None and not valid.all()
 
 
 def image_geometry(file: Path) -> tuple[tuple[int, int], int]:
     """The upright width and height, and the EXIF orientation, from the file's header alone."""
+    header = read_header(file)
+    if header.needs_gdal:
+        with _opened_raster(file) as raster:
+            return _raster_geometry(raster, header)
     with _opened(file) as image:
-        return _geometry(image)
+        return _geometry(image, header)
 
 
 def date_taken(file: Path) -> str:
     """The EXIF date as yyyymmdd, or nothing."""
-    with _opened(file) as image:
-        exif = Image.Image.getexif(image)
+    with _exif(file) as exif:
         stamp = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime)
     return str(stamp or "")[:10].replace(":", "")
 
 
 def gps_position(file: Path) -> tuple[float, float, float | None] | None:
     """The EXIF longitude and latitude, with their error in metres if it is stated. None without a fix."""
-    with _opened(file) as image:
-        tags = {ExifTags.GPSTAGS.get(key): v for key, v in image.getexif().get_ifd(ExifTags.IFD.GPSInfo).items()}
+    with _exif(file, trailing=True) as exif:
+        tags = {ExifTags.GPSTAGS.get(key): v for key, v in exif.get_ifd(ExifTags.IFD.GPSInfo).items()}
     try:
         longitude, latitude = (
             float(np.dot(np.array(tags[name], float), (1, 1 / 60, 1 / 3600)))
@@ -76,8 +83,12 @@ def gps_position(file: Path) -> tuple[float, float, float | None] | None:
 
 def read_stored_values(file: Path) -> np.ndarray:
     """A mask's values as they are stored, [H, W] or RGB [H, W, 3]: not scaled, and a palette's indexes."""
-    with _opened(file) as image:
-        values = _deep_colour(file) if _is_deep_colour(image) else np.asarray(image)
+    if read_header(file).needs_gdal:
+        with _opened_raster(file) as raster:
+            values = raster.stored_values()
+    else:
+        with _opened(file) as image:
+            values = _deep_colour(file) if _is_deep_colour(image) else np.asarray(image)
     return values if values.ndim == 2 else values[..., :3] if values.shape[2] > 2 else values[..., 0]
 
 
@@ -86,10 +97,12 @@ def as_picture(source: object, fit: tuple[int, int] | None = None) -> Picture:
     if isinstance(source, Picture):
         return source
     if isinstance(source, Image.Image):
-        pixels = _array(source)
+        if file := _unloaded_file(source):
+            return read_image(file, fit)
+        pixels = _rgb(_layers(source), _colour_key(source))
         pixels = _turned(pixels, source.getexif().get(ExifTags.Base.Orientation, 1))
     elif isinstance(source, np.ndarray):
-        pixels = as_rgb(source)
+        pixels = _rgb(source)
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
         return read_image(Path(source), fit)
     else:
@@ -97,29 +110,69 @@ def as_picture(source: object, fit: tuple[int, int] | None = None) -> Picture:
     return Picture(pixels, (pixels.shape[1], pixels.shape[0]))
 
 
-def as_rgb(pixels: np.ndarray, full: float | None = None) -> np.ndarray:
-    """Grey, RGB or RGBA of any depth as 8-bit RGB. Alpha is dropped. `full` is the value of white, if it is known."""
-    layers = pixels[..., None] if pixels.ndim == 2 else pixels
-    if layers.ndim != 3 or not 1 <= layers.shape[2] <= 4 or layers.size == 0:
-        raise UserError(f"An image array is [height, width] or [height, width, 1 to 4 channels], not {pixels.shape}.")
-    layers = layers[..., :3] if layers.shape[2] >= 3 else layers[..., :1].repeat(3, 2)
-    if layers.dtype != np.uint8:
-        values = np.nan_to_num(layers.astype(np.float32))
-        layers = np.rint(values * (255 / (full or full_scale(layers)))).clip(0, 255).astype(np.uint8)
-    return np.ascontiguousarray(layers)
-
-
-def full_scale(pixels: np.ndarray) -> float:
-    """The smallest of 8, 10, 12, 14 and 16 bits that holds the brightest value, since cameras store 10 and 12 bits in
-    16-bit files. Floating-point pixels that stay within 1 have 1 as their full scale."""
-    brightest = float(np.nan_to_num(pixels).max())
-    scales = [1] * (pixels.dtype.kind in "fb") + [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
-    return next((scale for scale in scales if brightest <= scale), brightest)
-
-
 def write_image(file: Path, pixels: np.ndarray) -> None:
     """Save RGB pixels in the format that the suffix names."""
     write_whole(file, cv2.imencode(file.suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].data)
+
+
+def _decoded(file: Path, fit: tuple[int, int] | None) -> tuple[Picture, np.ndarray | None]:
+    """The picture, and where its stored pixels hold data, if any might not."""
+    header = read_header(file)
+    if header.needs_gdal:
+        with _opened_raster(file) as raster:
+            size, orientation = _raster_geometry(raster, header)
+            pixels, mask = raster.whole()
+        return Picture(_turned(pixels, orientation), size), mask
+    with _opened(file) as image:
+        size, orientation = _geometry(image, header)
+        if fit and not header.georeferenced:  # A mosaic's fill is recognised at full size.
+            ratio = min(fit[0] / size[1], fit[1] / size[0])
+            image.draft("RGB", (max(1, round(image.width * ratio)), max(1, round(image.height * ratio))))
+        layers = _deep_colour(file) if _is_deep_colour(image) else _layers(image)
+        nodata, is_tiff = header.nodata or _colour_key(image), image.format == "TIFF"
+    pixels, valid = array_to_rgb(np.atleast_3d(layers), file, nodata, header.georeferenced, not is_tiff)
+    # Both libraries turn a TIFF upright as they load it.
+    return Picture(pixels if is_tiff else _turned(pixels, orientation), size), valid
+
+
+def _rgb(pixels: np.ndarray, nodata: tuple[float, ...] = ()) -> np.ndarray:
+    if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] > 4 or pixels.size == 0:
+        raise UserError(f"An image array is [height, width] or [height, width, 1 to 4 channels], not {pixels.shape}.")
+    return array_to_rgb(np.atleast_3d(pixels), nodata=nodata)[0]
+
+
+def _unloaded_file(image: Image.Image) -> Path | None:
+    """The TIFF or PNG behind an image that was only opened. Pillow itself would misread some of their layouts."""
+    name = getattr(image, "filename", "")
+    unloaded = image.format in ("TIFF", "PNG") and getattr(image, "tile", None) and image.tell() == 0
+    return Path(os.fsdecode(name)) if unloaded and name and os.path.isfile(name) else None
+
+
+@contextlib.contextmanager
+def _exif(file: Path, trailing: bool = False) -> Iterator[Image.Exif]:
+    """`trailing` also finds a block after a PNG's pixels, by decoding them."""
+    if not read_header(file).needs_gdal or file.suffix.lower() not in (".tif", ".tiff"):
+        with _opened(file) as image:
+            yield image.getexif() if trailing else Image.Image.getexif(image)
+        return
+    exif = Image.Exif()
+    with file.open("rb") as stream:
+        if stream.read(4) in CLASSIC:
+            stream.seek(0)
+            exif.load_from_fp(stream)
+        yield exif
+
+
+@contextlib.contextmanager
+def _opened_raster(file: Path) -> Iterator[Raster]:
+    with Raster(file) as raster:
+        if math.prod(raster.size) > MAX_PIXELS:
+            raise _too_large(file)
+        yield raster
+
+
+def _too_large(file: Path) -> UnreadableImage:
+    return UnreadableImage(f"{file} has more than {MAX_PIXELS:,} pixels. Cut it into tiles.")
 
 
 @contextlib.contextmanager
@@ -130,9 +183,11 @@ def _opened(file: Path) -> Iterator[Image.Image]:
                 raise Image.DecompressionBombError
             yield image
     except Image.DecompressionBombError:
-        raise UnreadableImage(f"{file} has more than {MAX_PIXELS:,} pixels. Cut it into tiles.") from None
+        raise _too_large(file) from None
     except UnidentifiedImageError:
         raise UnreadableImage(f"{file} is empty, damaged or not an image.") from None
+    except UserError:
+        raise
     except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, cv2.error) as error:
         raise UnreadableImage(f"Can't read {file}: {getattr(error, 'strerror', None) or error}.") from None
 
@@ -142,23 +197,38 @@ def _identified(file: Path) -> Image.Image:
     try:
         return Image.open(file, formats=("JPEG", "PNG", "BMP", "TIFF", "WEBP"))
     except UnidentifiedImageError:
+        with file.open("rb") as stream:
+            if stream.read(8)[4:] != b"ftyp":
+                raise
         _enable_heif()
         return Image.open(file, formats=("HEIF",))
 
 
 @functools.cache
 def _enable_heif() -> None:
-    from pi_heif import register_heif_opener
-
-    register_heif_opener()
+    require("pi_heif", "A HEIC photo", "pi-heif").register_heif_opener()
 
 
-def _geometry(image: Image.Image) -> tuple[tuple[int, int], int]:
+def _geometry(image: Image.Image, header: Header) -> tuple[tuple[int, int], int]:
     # The base class reads the header only. PNG's own getexif decodes every pixel in search of a trailing block.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    orientation = orientation if orientation in UPRIGHT else 1
+    orientation = _applied(orientation, header)
     swapped = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's size upright.
     return (image.height, image.width) if swapped else image.size, orientation
+
+
+def _raster_geometry(raster: Raster, header: Header) -> tuple[tuple[int, int], int]:
+    orientation = header.orientation
+    if raster.dataset.driver != "GTiff":
+        with _exif(raster.file) as exif:
+            orientation = exif.get(ExifTags.Base.Orientation, 1)
+    orientation = _applied(orientation, header)
+    return raster.size[::-1] if orientation >= 5 else raster.size, orientation
+
+
+def _applied(orientation: int, header: Header) -> int:
+    """Georeferencing refers to the stored pixels, so a mosaic is never turned."""
+    return orientation if orientation in UPRIGHT and not header.georeferenced else 1
 
 
 def _is_deep_colour(image: Image.Image) -> bool:
@@ -171,12 +241,19 @@ def _deep_colour(file: Path) -> np.ndarray:
     values = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
         raise OSError("its 16-bit pixels can't be decoded")
-    return values[..., 2::-1]
+    return values[..., [2, 1, 0, 3][: values.shape[2]]]
 
 
-def _array(image: Image.Image) -> np.ndarray:
-    plain = image.mode in ("RGB", "RGBA", "L", "F") or image.mode.startswith("I")
-    return as_rgb(np.asarray(image if plain else image.convert("RGBA")))
+def _layers(image: Image.Image) -> np.ndarray:
+    """Grey or RGB values, with or without alpha."""
+    plain = image.mode in ("RGB", "RGBA", "L", "LA", "F") or image.mode.startswith("I")
+    return np.asarray(image if plain else image.convert("RGBA"))
+
+
+def _colour_key(image: Image.Image) -> tuple[float, ...]:
+    """The one grey or RGB value that a PNG declares transparent, if it does."""
+    key = image.info.get("transparency")
+    return () if key is None or image.mode not in ("RGB", "L", "I", "I;16") else tuple(np.atleast_1d(key).tolist())
 
 
 def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:

@@ -8,6 +8,7 @@ import shutil
 import struct
 import threading
 import time
+import zlib
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -18,18 +19,21 @@ from weedling.utils.errors import UserError
 from weedling.utils.files import user_cache
 from weedling.utils.images import Picture, read_image
 from weedling.utils.inference.letterbox import Letterbox, letterbox
+from weedling.utils.rasters.headers import sidecars
 
 Kept = TypeVar("Kept")
-VERSION = 1  # Raise it when decoding changes
+VERSION = 2  # Raise it when decoding changes
 BUDGET_GB = 20
 WORTH_KEEPING = 400_000  # Bytes. A smaller file decodes about as fast as its pixels are read back.
 HEADER = struct.Struct("4I")  # The kept pixels' height and width, and the photo's width and height
+CHECKSUM_BYTES = 4
 
 
 class PhotoCache:
     """Entries are lossless, and named by the photo's path, size and times, so a changed photo is decoded again.
 
-    At the budget, what earlier runs used least recently makes room. After that, photos are simply not kept.
+    Each ends with a checksum, so a damaged entry is made again. At the budget, what earlier runs used least recently
+    makes room. After that, photos are simply not kept.
     """
 
     def __init__(self, folder: Path, budget: float) -> None:
@@ -51,27 +55,29 @@ class PhotoCache:
     def entry(self, file: Path, kind: str, least_bytes: int = 0) -> Path | None:
         """Where something that is made from a photo is kept, or None if it isn't."""
         try:
-            status = file.stat()
+            if self.budget <= 0 or file.stat().st_size < least_bytes:
+                return None
+            statuses = [each.stat() for each in (file, *sidecars(file))]
         except OSError:
             return None
-        if status.st_size < least_bytes or self.budget <= 0:
-            return None
-        key = f"{VERSION} {kind} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns} {file}"
+        key = f"{VERSION} {kind} {[(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in statuses]} {file}"
         return self.folder / hashlib.blake2b(os.fsencode(key), digest_size=16).hexdigest()
 
-    def read(self, entry: Path | None, parse: Callable[[bytes], Kept]) -> Kept | None:
-        """None if nothing is kept there, or it is cut short."""
+    def read(self, entry: Path | None, parse: Callable[[memoryview], Kept]) -> Kept | None:
+        """None if nothing is kept there, or it is damaged."""
         if entry:
-            with contextlib.suppress(OSError, ValueError, struct.error):
-                kept = parse(entry.read_bytes())
-                os.utime(entry)
-                return kept
+            with contextlib.suppress(OSError):
+                stored = memoryview(entry.read_bytes())
+                data = stored[:-CHECKSUM_BYTES]
+                if stored[-CHECKSUM_BYTES:] == _checksum(entry, data):
+                    os.utime(entry)
+                    return parse(data)
         return None
 
     def write(self, entry: Path | None, data: bytes) -> None:
         with contextlib.suppress(OSError), self._lock:  # Training needs no cache.
-            if entry and self._make_room(len(data)):
-                entry.write_bytes(data)
+            if entry and self._make_room(len(data) + CHECKSUM_BYTES):
+                entry.write_bytes(data + _checksum(entry, data))
 
     @functools.cached_property
     def _older(self) -> list[tuple[float, int, Path]]:
@@ -94,7 +100,12 @@ class PhotoCache:
         return fits
 
 
-def _picture(data: bytes) -> Picture:
+def _checksum(entry: Path, data: bytes | memoryview) -> bytes:
+    """It covers the name too, so that one entry's content can't pass for another's."""
+    return zlib.crc32(data, zlib.crc32(entry.name.encode())).to_bytes(CHECKSUM_BYTES, "little")
+
+
+def _picture(data: memoryview) -> Picture:
     height, width, *size = HEADER.unpack_from(data)
     return Picture(np.frombuffer(data, np.uint8, offset=HEADER.size).reshape(height, width, 3), tuple(size))
 

@@ -6,8 +6,7 @@ import cv2
 import numpy as np
 
 from weedling.utils.images import Picture
-
-GREY = 114
+from weedling.utils.rasters.bands import GREY
 
 
 @dataclass(frozen=True)

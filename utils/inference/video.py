@@ -1,9 +1,12 @@
 """Frames of video files and of live cameras."""
 
+import contextlib
 import itertools
 import math
 import re
+import shutil
 import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +14,7 @@ import cv2
 import numpy as np
 
 from weedling.utils.console import say, warn
-from weedling.utils.errors import UserError
+from weedling.utils.errors import UnreadableImage, UserError
 
 VIDEO_SUFFIXES = frozenset(
     [".asf", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"]
@@ -19,16 +22,26 @@ VIDEO_SUFFIXES = frozenset(
 USUAL_RATE = 30.0
 PATIENCE_MS = 10_000  # For a stream to open, and for its next frame
 RETRY_SECONDS = (0.5, 10)  # At first, and at most
+FIRST_FRAME_SECONDS = 3.0  # For a local camera
+SPARE_BYTES, INDEX_BYTES_A_FRAME = 1 << 20, 16  # Left on the disk, so that a video can still be closed
 
 
 class Video:
-    """Iterates over each `stride`th frame, upright and RGB, with its number, counted from 1."""
+    """Iterates over each `stride`th frame, upright and RGB, with its number, counted from 1.
+
+    `rate` is their average number a second, so that a video of variable frame rate keeps its length when it is saved.
+    """
 
     def __init__(self, file: Path, stride: int = 1) -> None:
         self.file, self.stride = file, stride
         self._capture = cv2.VideoCapture(str(file.absolute()), cv2.CAP_FFMPEG)
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV's default differs between versions.
-        self.rate = _rate(self._capture) / stride
+        self._times = _frame_times(file)
+        stated, span = _rate(self._capture), float(np.ptp(self._times)) if len(self._times) else 0
+        average = (len(self._times) - 1) / span if span else stated
+        self.rate = (stated if math.isclose(average, stated, rel_tol=0.02) else max(round(average, 2), 0.01)) / stride
+        # Containers such as Matroska state only a duration, from which OpenCV estimates a number of frames.
+        self._stated_seconds = self._capture.get(cv2.CAP_PROP_FRAME_COUNT) / stated
 
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
         count, stated = 0, self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
@@ -40,9 +53,11 @@ class Video:
         finally:
             self._capture.release()
         if not count:
-            raise UserError(f"{self.file} is empty, damaged or not a video.")
-        if count < 0.9 * stated - 2:
-            warn(f"{self.file} ends after {count} of its {stated:.0f} frames. It may be cut short.")
+            raise UnreadableImage(f"{self.file} is empty, damaged or not a video.")
+        times = self._times[:count]
+        seconds = times.max(initial=0) + np.diff(times).max(initial=0)  # The last frame may last as long as any.
+        if count < 0.9 * stated - 2 and seconds < 0.9 * self._stated_seconds:
+            warn(f"{self.file} ends after {seconds:.1f} of its {self._stated_seconds:.1f} s. It may be cut short.")
 
 
 def is_live(source: str) -> bool:
@@ -70,6 +85,8 @@ class Live:
             raise UserError(
                 f"Can't open the camera {self.name}. Check that it is on, and that no other program has it."
             )
+        if _device_number(source) is not None:
+            self._await_first_frame()
         self.rate = _rate(self._capture) / stride
         self._newest: tuple[int, np.ndarray] | None = None
         self._arrived, self._stopped = threading.Condition(), threading.Event()
@@ -88,9 +105,22 @@ class Live:
             self._stopped.set()
             reader.join(1)
 
+    def _await_first_frame(self) -> None:
+        deadline = time.monotonic() + FIRST_FRAME_SECONDS
+        while self._capture.read()[1] is None:
+            if time.monotonic() >= deadline:
+                self._capture.release()
+                raise UserError(
+                    f"The camera {self.name} opens but gives no frames. A Raspberry Pi camera module does this, since "
+                    "it works only through libcamera: run `rpicam-vid -t 0 -n --inline --listen -o "
+                    "tcp://127.0.0.1:8888` and give --source tcp://127.0.0.1:8888. A Jetson's CSI camera needs its "
+                    "GStreamer pipeline. For a USB camera, close other programs or try another number."
+                )
+            time.sleep(0.05)
+
     def _open(self) -> cv2.VideoCapture:
-        if number := re.fullmatch(r"(?:/dev/video)?(\d+)", self._source):
-            return cv2.VideoCapture(int(number[1]))
+        if (number := _device_number(self._source)) is not None:
+            return cv2.VideoCapture(number)
         if "!" in self._source.split():
             return cv2.VideoCapture(self._source, cv2.CAP_GSTREAMER)
         limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, PATIENCE_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, PATIENCE_MS]
@@ -116,12 +146,16 @@ class Live:
         self._capture.release()
 
 
-class VideoWriter:
-    """An MP4 file, whose size is that of the first frame."""
+class VideoWriter(contextlib.AbstractContextManager):
+    """An MP4 file, whose size is that of the first frame. A write that fails is an OSError, at once or on closing."""
 
     def __init__(self, file: Path, rate: float) -> None:
         self.file, self.rate = file, rate
         self._writer: cv2.VideoWriter | None = None
+        self._written = 0
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def write(self, pixels: np.ndarray) -> None:
         if self._writer is None:
@@ -130,11 +164,41 @@ class VideoWriter:
             self._writer = cv2.VideoWriter(str(self.file), cv2.VideoWriter.fourcc(*"mp4v"), self.rate, self._size)
             if not self._writer.isOpened():
                 raise OSError(f"Can't write the video {self.file}. Give --nosave to do without it.")
+        disk = shutil.disk_usage(self.file.parent)  # Some network file systems report a size of 0.
+        if disk.total and disk.free < SPARE_BYTES + pixels.size + INDEX_BYTES_A_FRAME * self._written:
+            raise OSError(
+                f"The disk is full, so {self.file} ends after {self._written} frames. Free space, or give --nosave."
+            )
         self._writer.write(cv2.cvtColor(cv2.resize(pixels, self._size), cv2.COLOR_RGB2BGR))
+        self._written += 1
 
     def close(self) -> None:
-        if self._writer:
-            self._writer.release()
+        """Writes the index, without which an MP4 doesn't play. OpenCV reports no failure, so the file is read back."""
+        writer, self._writer = self._writer, None
+        if writer is None:
+            return
+        writer.release()
+        saved = len(_frame_times(self.file))
+        if not saved:
+            self.file.unlink(missing_ok=True)
+        if saved < self._written:
+            raise OSError(
+                f"Can't write the video {self.file}: {saved} of its {self._written} frames were saved. The disk may "
+                "be full. Free some space, or give --nosave."
+            )
+
+
+def _frame_times(file: Path) -> np.ndarray:
+    """Each frame's time in seconds, in order, from the packets and without decoding them."""
+    packets, times = cv2.VideoCapture(str(file.absolute()), cv2.CAP_FFMPEG, [cv2.CAP_PROP_FORMAT, -1]), []
+    while packets.grab():
+        times.append(packets.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+    packets.release()
+    return np.sort(times)
+
+
+def _device_number(source: str) -> int | None:
+    return int(match[1]) if (match := re.fullmatch(r"(?:/dev/video)?(\d+)", source)) else None
 
 
 def _rate(capture: cv2.VideoCapture) -> float:

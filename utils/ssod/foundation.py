@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -37,6 +38,7 @@ class Foundation:
     def __init__(self, name: str, side: int, device: torch.device, cache: PhotoCache) -> None:
         self.name, self.device, self.cache = name, device, cache
         self.cells = int(np.clip(side // CELL, 8, MOST_CELLS))
+        self._loading = threading.Lock()
 
     def reduced(self, photos: Sequence[Path], seconds: float = math.inf) -> np.ndarray:
         """Features [P, G, G, WIDTH] of the first letterboxed photos, as many as there is time for, in half precision.
@@ -75,14 +77,15 @@ class Foundation:
         photo, entry = job
         if (kept := self.cache.read(entry, self._parse)) is not None:
             return kept, entry
-        size = (self.cells * self._network.patch_embed.patch_size[0],) * 2
+        with self._loading:  # After damaged entries, several threads may be the first to need the network.
+            size = (self.cells * self._network.patch_embed.patch_size[0],) * 2
         try:
             fitted = letterbox(read_image(photo, size), size)
         except UserError:  # Whoever wants its pixels reports it.
             return torch.zeros(self.cells, self.cells, 1), entry
         return (fitted.pixels, np.array(fitted.window) * self.cells / size[0]), entry
 
-    def _parse(self, data: bytes) -> Tensor:
+    def _parse(self, data: memoryview) -> Tensor:
         shape = (self.cells, self.cells, int.from_bytes(data[:4], "little"))
         return torch.tensor(np.frombuffer(data, np.float16, offset=4).reshape(shape))
 
