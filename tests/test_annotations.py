@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import numpy as np
@@ -37,6 +38,7 @@ def read(folder, name, content, **keys):
         f"{WEED}\n{CROP}\n{WEED}",
         f"1.0{WEED[1:]}\n0.000e+00{CROP[1:]}",
         f"{WEED} 0.93\n{CROP} 1",
+        f"{WEED} 0\n{CROP} 17",
         f"{WEED}\n0 0.8025 0.755 0.405 0.51",
         f"1 0.1 0.1 0.3 0.2 0.15 0.4\n{CROP}",
         f"{WEED}\n0 0.8 0.5 1 0.75 0.8 1 0.6 0.75 0.5",
@@ -53,6 +55,7 @@ def read(folder, name, content, **keys):
         "repeated",
         "float-ids",
         "confidence",
+        "track-ids",
         "past-the-edge",
         "polygon-and-box",
         "oriented-with-confidence",
@@ -72,8 +75,7 @@ def test_yolo_files_as_people_save_them(tmp_path, text):
         ("0.5 0.2 0.25 0.2 0.3", "line 2: .*whole number"),
         ("1 40 25 40 30", "line 2: .*Divide pixels"),
         ("1 nan 0.25 0.2 0.3", "line 2: 'nan' is not a number"),
-        ("1 0.2 0.25 0 0.3", "line 2: the box has no size"),
-        ("1 0.2 0.25 -0.1 0.3", "line 2: the box has no size"),
+        ("1 0.2 0.25 -0.1 0.3", "line 2: the box has a negative size"),
         ("1 1.3 0.25 0.1 0.3", "line 2: the box lies outside"),
         ("\0" * 30, "line 2: .*UTF-8"),
     ],
@@ -221,7 +223,7 @@ OUTSIDE = '<!DOCTYPE a [<!ENTITY a SYSTEM "data.yaml">]><annotation>&a;</annotat
     [
         ("images/train/a.xml", voc(("thistle", 1, 1, 9, 9)), "object 1: the class 'thistle' is not one of crop, weed"),
         ("images/train/a.xml", voc(("weed", 1, 1, 9, "")), "object 1 lacks"),
-        ("images/train/a.xml", voc(("weed", 1, 1, 9, "x")), r"a\.xml: can't read"),
+        ("images/train/a.xml", voc(("weed", 1, 1, 9, "x")), r"a\.xml, object 1: can't read.*'x' is not a number"),
         ("images/train/a.xml", voc(*PLANTS, size="<size><width>100</width><height>200</height></size>"), "100 x 200"),
         ("images/train/a.xml", voc(*PLANTS)[:-9], r"a\.xml, line 1: not XML"),
         ("images/train/a.xml", LAUGHS, "entities"),
@@ -244,6 +246,69 @@ OUTSIDE = '<!DOCTYPE a [<!ENTITY a SYSTEM "data.yaml">]><annotation>&a;</annotat
 def test_faults_are_named(tmp_path, name, content, cause):
     with pytest.raises(UserError, match=cause):
         read(tmp_path, name, content)
+
+
+def with_box(kind, left, top, right, bottom):
+    """A file of this format that has the crop of PLANTS, and then a weed with these values."""
+    width, height = (b - a if isinstance(b, int) else b for a, b in ((left, right), (top, bottom)))
+    if kind == "yolo":
+        return "labels/train/a.txt", f"{CROP}\n1 {left / 200} {top / 100} {width and width / 200} {height and 0.3}"
+    if kind == "voc":
+        return "images/train/a.xml", voc(PLANTS[0], ("weed", left, top, right, bottom))
+    if kind == "coco":
+        weed = {"id": 9, "image_id": 0, "category_id": 0, "bbox": [left, top, width, height]}
+        return "annotations.json", coco(annotations=[coco()["annotations"][1], weed])
+    if kind == "cvat":
+        box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}" rotation="{}"/>'
+        boxes = box.format(*PLANTS[0], 0) + box.format("weed", left, top, right, bottom, 30)
+        return "annotations.xml", f'<annotations><image name="a.jpg">{boxes}</image></annotations>'
+    if kind == "via":
+        weed = region({"name": "rect", "x": left, "y": top, "width": width, "height": height}, kind="weed")
+        return "via_region_data.json", {"a": VIA | {"regions": [VIA["regions"][1], weed]}}
+    if kind == "labelme":
+        shapes = [("crop", [[120, 50], [200, 100]]), ("weed", [[left, top], [right, bottom]])]
+        return "images/train/a.json", {"shapes": [{"label": name, "points": points} for name, points in shapes]}
+    weed = studio("rectanglelabels", "weed", x=left, y=top, width=width, height=height)
+    return "result.json", [{"id": 4, "data": {"image": "a.jpg"}, "annotations": [{"result": [STUDIO[1], weed]}]}]
+
+
+SECOND_BOX = {
+    "yolo": "a.txt, line 2",
+    "voc": "a.xml, object 2",
+    "coco": r"annotation 9 of C:\exports\a.jpg",
+    "cvat": "box 2 of a.jpg",
+    "via": "region 2 of a.jpg",
+    "labelme": "a.json, shape 2",
+    "label studio": "region 2 of task 4 (a.jpg)",
+}
+
+
+@pytest.mark.parametrize("corners", [(20, 10, 60, 10), (20, 10, 20, 40), (20, 10, 20, 10)])
+@pytest.mark.parametrize("kind", SECOND_BOX)
+def test_a_box_of_zero_size_is_skipped_and_listed(tmp_path, capsys, kind, corners):
+    assert read(tmp_path, *with_box(kind, *corners)) == PLANTS[:1]
+    (line,) = (line for line in capsys.readouterr().out.splitlines() if "zero width or height" in line)
+    assert SECOND_BOX[kind] in line
+
+
+def test_a_level_line_is_still_a_plant_and_an_empty_bbox_gives_way_to_its_polygon(tmp_path):
+    line = {"shapes": [{"label": "weed", "shape_type": "line", "points": [[20, 10], [60, 10]]}]}
+    assert read(tmp_path / "line", "images/train/a.json", line) == [("weed", 19.5, 9.5, 60.5, 10.5)]
+    content = coco(annotations=[coco()["annotations"][1] | {"bbox": [0, 0, 0, 0]}])
+    assert read(tmp_path / "coco", "annotations.json", content) == PLANTS[:1]
+
+
+@pytest.mark.parametrize("value", [None, "wide", float("nan"), float("inf"), [1]])
+@pytest.mark.parametrize("kind", list(SECOND_BOX)[1:])
+def test_a_bad_number_names_its_annotation_and_photo(tmp_path, kind, value):
+    with pytest.raises(UserError, match=f"{re.escape(SECOND_BOX[kind])}: .* is not a number"):
+        read(tmp_path, *with_box(kind, 20, 10, value, 40))
+
+
+def test_a_coco_box_of_five_numbers_is_named(tmp_path):
+    weed = {"id": 9, "image_id": 0, "category_id": 0, "bbox": [1, 2, 3, 4, 5]}
+    with pytest.raises(UserError, match=r"annotation 9 of .*a\.jpg: .*5 numbers, not 4"):
+        read(tmp_path, "annotations.json", coco(annotations=[weed]))
 
 
 def test_photos_of_one_name_get_their_own_labels(tmp_path):

@@ -1,16 +1,20 @@
 """A dataset YAML as lists of photos and a source of labels."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from weedling.utils.console import warn
+from weedling.utils.data.annotations.class_files import class_files
 from weedling.utils.data.annotations.classes import Classes
-from weedling.utils.data.annotations.finding import find_labels
-from weedling.utils.data.annotations.labels import Labels, listed_classes
-from weedling.utils.data.listing import list_photos, listed_in_yaml
-from weedling.utils.data.locating import expand, find_root, names_dataset, not_found
+from weedling.utils.data.annotations.filenames import masks_among
+from weedling.utils.data.annotations.finding import Found, beside, find_labels
+from weedling.utils.data.annotations.labels import Labels
+from weedling.utils.data.listing import list_photos, listed_in_yaml, walk
+from weedling.utils.data.locating import expand, find_root, locate, names_dataset, not_found
 from weedling.utils.data.records import IGNORE, Annotations, Record
 from weedling.utils.data.separation import separated
 from weedling.utils.data.spec import PARTS, Spec, read_spec
@@ -39,8 +43,10 @@ class Dataset:
         return self.spec.synthetic
 
 
-def open_dataset(name: str, download: bool = False) -> Dataset:
-    return _open(read_spec(name), download, may_borrow=True)
+def open_dataset(name: str, download: bool = False, names: Sequence[str] = ()) -> Dataset:
+    """`names` are the classes to use if the YAML gives none. A resumed run passes those that it began with."""
+    spec = read_spec(name)
+    return _open(replace(spec, names=spec.names or list(names)), download, may_borrow=True)
 
 
 def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
@@ -61,19 +67,22 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
         else:
             photos = _photos(entry, part, root, spec, folders)
         parts[part] += photos
-    if spec.format == "mask":  # Masks that lie below a folder of photos are not photos.
-        masks = tuple(f"{place}{os.sep}" for entry in spec.labels for place in expand(entry, root, spec))
-        parts = {
-            part: [photo for photo in photos if not str(photo).startswith(masks)] for part, photos in parts.items()
-        }
+    places = _label_places(root, spec)
+    masks = _masks([photo for part in PARTS for photo in parts[part]], places, folders, root, spec)
+    parts = {part: _without(photos, masks) for part, photos in parts.items()}
     train, unlabeled = _roles(parts)
-    labels = _labels([p for p in train + parts["val"] + parts["test"] if p not in borrowed], root, spec, lenders)
-    folders |= {source.file.parent for source in labels.sources.values() if not source.entry} - {root}
+    own = _without(train + parts["val"] + parts["test"], borrowed)
+    found = find_labels(own, places, spec.format, spec.attribute)
+    if spec.format == "auto" and not found.sources and (example := next(iter(masks), None) or _a_mask(own, places)):
+        warn(f"To use masks such as {example} as labels, give `format: mask` and `aliases` in the dataset YAML.")
+    label_folders = {os.path.dirname(source.file): None for source in found.sources.values() if not source.entry}
+    folders |= set(map(Path, label_folders)) - {root}
+    names = tuple(spec.names or _declared_names(found, label_folders, root, spec, lenders.values()))
+    labels = Labels(found, Classes(names, spec.aliases, spec.ignore, spec.drop), spec, root)
     annotations = _Borrowed(labels, borrowed) if borrowed else labels
     train, unlabeled, val, test = (
-        list(dict.fromkeys(each)) for each in (train, unlabeled, parts["val"], parts["test"])
+        _without(list(dict.fromkeys(each)), found.copies) for each in (train, unlabeled, parts["val"], parts["test"])
     )
-    names = labels.classes.names
     return separated(Dataset(spec, root, names, train, unlabeled, val, test, annotations, frozenset(folders)))
 
 
@@ -87,35 +96,62 @@ def _roles(parts: dict[str, list[Path]]) -> tuple[list[Path], list[Path]]:
 
 def _photos(entry: str, part: str, root: Path, spec: Spec, folders: set[Path]) -> list[Path]:
     """An entry's photos. Its folders are added to `folders`."""
-    places, (file, _, key) = expand(entry, root, spec), entry.rpartition("#")
+    places, (file, _, key) = locate(entry, part, root, spec), entry.rpartition("#")
+    optional = part == "test" or (part == "val" and spec.from_roboflow)  # Exports name splits that they don't have.
     if not places and names_dataset(file) and expand(file, root, spec):
         photos = listed_in_yaml(expand(file, root, spec)[0], key, root)
-    elif places or part == "test":  # Exports often name a test folder that they don't have.
+    elif places or optional:
         photos = [photo for place in places for photo in list_photos(place, root)]
     else:
         raise not_found(entry, part, root, spec)
-    if not photos and part != "test":
+    if not photos and not optional:
         raise UserError(f"{spec.file}: `{part}` names {entry}, where there are no photos.")
     listed = {place for place in places if place.is_dir()}
     folders |= listed or set(map(Path, set(map(os.path.dirname, photos)))) - {root}
     return photos
 
 
-def _labels(photos: list[Path], root: Path, spec: Spec, lenders: dict[str, Dataset]) -> Labels:
+def _without(photos: list[Path], unwanted: Collection[Path]) -> list[Path]:
+    return [photo for photo in photos if photo not in unwanted] if unwanted else photos
+
+
+def _label_places(root: Path, spec: Spec) -> list[Path]:
     places = []
     for entry in spec.labels:
-        if not (found := expand(entry, root, spec)):
+        if not (found := locate(entry, "labels", root, spec)):
             raise not_found(entry, "labels", root, spec)
         places += found
-    labels = find_labels(photos, places, spec.format, spec.attribute)
+    return places
+
+
+def _masks(files: list[Path], places: list[Path], folders: set[Path], root: Path, spec: Spec) -> set[Path]:
+    """The listed files that are masks, and so are no photos. `places` are those of `labels:`."""
+    masks = masks_among(files, root, expected=spec.format == "mask")
+    if spec.format == "mask":
+        apart = tuple(f"{place}{os.sep}" for place in places if not any(f.is_relative_to(place) for f in folders))
+        masks |= {file for file in files if str(file).startswith(apart)}
+    return masks
+
+
+def _a_mask(photos: list[Path], places: list[Path]) -> Path | None:
+    """A file that may be one of the photos' masks."""
+    if places:
+        return next((file for place in places if place.is_dir() for file in walk(place, frozenset([".png"]))), None)
+    return next((source.file for source in beside(photos[:100], "mask").values() if source.file not in photos), None)
+
+
+def _declared_names(
+    found: Found, label_folders: Iterable[str], root: Path, spec: Spec, lenders: Iterable[Dataset]
+) -> list[str]:
+    """The classes of a dataset whose YAML has no `names`."""
     named = {*spec.ignore, *spec.drop, *(alias for aliases in spec.aliases.values() for alias in aliases)}
-    names = spec.names or list(dict.fromkeys([*spec.aliases, *(name for name in labels.names if name not in named)]))
-    if not names and labels.sources:
-        names = listed_classes(next(iter(labels.sources.values())).file.parent)
-    names = names or list(dict.fromkeys(name for lender in lenders.values() for name in lender.names))
+    names = [*spec.aliases, *(name for name in found.names if name not in named)]
     if not names:
+        nearest = (next(class_files(Path(folder), root, spec.file), None) for folder in label_folders)
+        names = [name for listed in nearest if listed for name in listed.declared() if name not in named]
+    if not (names := names or [name for lender in lenders for name in lender.names]):
         raise UserError(f"{spec.file} has no `names`. Give the classes in a dataset YAML: `names: [crop, weed]`.")
-    return Labels(labels.sources, Classes(names, spec.aliases, spec.ignore, spec.drop), spec)
+    return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What a dataset YAML says, checked. docs/datasets.md describes each key."""
 
 import difflib
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -8,19 +9,22 @@ from pathlib import Path
 from typing import Any
 
 from weedling.utils.errors import UserError
-from weedling.utils.files import PACKAGE
+from weedling.utils.files import PACKAGE, read_text
 from weedling.utils.yamls import find_yaml, read_layered
 
 SHIPPED = PACKAGE / "data"
 PARTS = ("train", "labeled", "unlabeled", "val", "test")
 SPELLINGS = {"labelled": "labeled", "unlabelled": "unlabeled", "valid": "val", "validation": "val"}
 CHOICES = {
-    "format": ("auto", "yolo", "coco", "voc", "cvat", "via", "labelme", "label-studio", "cropandweed", "mask"),
+    "format": (
+        *("auto", "yolo", "yolo-polygon", "coco", "voc", "cvat", "via", "labelme", "label-studio", "cropandweed"),
+        "mask",
+    ),
     "missing": ("unlabeled", "background"),
     "empty": (None, "background", "unlabeled"),
 }
 KEYS = (*PARTS, *CHOICES, "path", "names", "nc", "labels", "attribute", "min_area", "aliases", "ignore", "drop")
-KEYS += ("split", "source", "download", "folds", "synthetic", "crops")
+KEYS += ("split", "source", "download", "folds", "synthetic", "crops", "max_gap", "kpt_shape")
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class Spec:
     empty: str | None  # What a photo with empty labels is
     attribute: str | None
     min_area: float
+    max_gap: float | None  # None depends on each mask
+    keypoint_values: int  # How many numbers follow the box in a YOLO pose row, or 0 if that isn't stated
     aliases: dict[str, list[str]]
     ignore: list[str]
     drop: list[str]
@@ -65,19 +71,24 @@ class Spec:
 
 
 def read_spec(name: str, *folders: Path) -> Spec:
-    """A folder stands for the data.yaml in it, or else for its photos."""
+    """A folder stands for the data.yaml or obj.data in it, or else for its photos."""
     folder = Path(os.path.abspath(os.path.expanduser(name)))
     named = any((place / f"{name}{suffix}").is_file() for place in (*folders, SHIPPED) for suffix in ("", ".yaml"))
     is_folder = folder.is_dir() and not named
     given: dict[str, Any]
-    if is_folder and not (folder / "data.yaml").is_file():
+    inside = [folder / each for each in ("data.yaml", "obj.data") if (folder / each).is_file()]
+    if is_folder and not inside:
         file, given = folder, {"train": folder.name}
     else:
-        file = folder / "data.yaml" if is_folder else find_yaml(name, *folders, SHIPPED).absolute()
-        given = read_layered(file, SHIPPED, as_text=True)
+        file = inside[0] if is_folder else find_yaml(name, *folders, SHIPPED).absolute()
+        given = _read_darknet(file) if file.suffix == ".data" else read_layered(file, SHIPPED, as_text=True)
     values = {
         SPELLINGS.get(key.lower(), key.lower()): v for key, v in given.items() if v not in ("", "null", "~", "None")
     }
+    # CVAT writes `name: name.txt` for each subset, whatever the user called it.
+    subsets = [key for key, value in values.items() if key not in KEYS and str(value).lower().endswith(f"{key}.txt")]
+    if subsets and not values.keys() & {"train", "labeled"}:
+        values["train"] = [values.pop(key) for key in subsets]
     for key in values.keys() - KEYS:
         if meant := difflib.get_close_matches(key, KEYS, 1, 0.8):
             raise UserError(f"{file}: `{key}` is not a key. Is it `{meant[0]}`?")
@@ -99,6 +110,8 @@ def read_spec(name: str, *folders: Path) -> Spec:
         empty=values["empty"],
         attribute=fields.text("attribute"),
         min_area=fields.number("min_area", 16),
+        max_gap=fields.number("max_gap", 0) if "max_gap" in values else None,
+        keypoint_values=_keypoint_values(fields),
         aliases={name: aliases.texts(name) for name in aliases.values},
         ignore=fields.texts("ignore"),
         drop=fields.texts("drop") or ["0"] * (values["format"] == "mask"),
@@ -113,7 +126,26 @@ def read_spec(name: str, *folders: Path) -> Spec:
     )
     if not 0 <= spec.val_share < 1:
         raise UserError(f"{file}: `split: val` is a share below 1, such as 0.2, or 0 to hold nothing out.")
+    if not 0 <= (spec.max_gap or 0) < math.inf:
+        raise UserError(f"{file}: `max_gap` is a number of pixels, or 0 to join only patches that touch.")
     return spec
+
+
+def _read_darknet(file: Path) -> dict[str, Any]:
+    """Darknet's obj.data, as CVAT exports it, in a dataset YAML's terms. Its class file is found with the labels."""
+    lines = (line.partition("#")[0].partition("=") for line in read_text(file).split("\n"))
+    return {
+        key.strip(): value.strip()
+        for key, _, value in lines
+        if value.strip().endswith(".txt") and key.strip() != "names"
+    }
+
+
+def _keypoint_values(fields: "_Fields") -> int:
+    shape = fields.texts("kpt_shape")
+    if shape and not (len(shape) == 2 and shape[0].isdecimal() and shape[1] in ("2", "3")):
+        raise UserError(f"{fields.file}: `kpt_shape` is the number of keypoints and of values in each, such as [1, 3].")
+    return math.prod(map(int, shape)) if shape else 0
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,28 @@
-"""Which annotation file speaks of which photo."""
+"""Where a dataset's annotation files are, and which photo each is for."""
 
 import functools
 import os
-import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from weedling.utils.console import some, warn
+from weedling.utils.console import say, some, warn
+from weedling.utils.data.annotations.class_files import CLASS_FILES
+from weedling.utils.data.annotations.filenames import MASK_FOLDERS, MASK_SUFFIXES, PhotoIndex, normal, stem_of
 from weedling.utils.data.annotations.json_formats import read_json
-from weedling.utils.data.annotations.shapes import Collection, Sheet, reading
+from weedling.utils.data.annotations.pairing import Label, Source, pair, same_picture
+from weedling.utils.data.annotations.shapes import Collection, reading
 from weedling.utils.data.annotations.xml_formats import read_xml
-from weedling.utils.data.listing import walk
+from weedling.utils.data.listing import PHOTO_FOLDERS, walk
 from weedling.utils.errors import UserError
-from weedling.utils.images import SUFFIXES
+from weedling.utils.parallel import ahead
 
 # The suffixes of files that hold one photo's labels, by the dataset YAML's `format`. The first that exists is used.
 FORMATS = {
     "auto": (".txt", ".xml", ".json"),
     "yolo": (".txt",),
+    "yolo-polygon": (".txt",),
     "voc": (".xml",),
     "cvat": (".xml",),
     "coco": (".json",),
@@ -27,9 +30,8 @@ FORMATS = {
     "labelme": (".json",),
     "label-studio": (".json",),
     "cropandweed": (".csv",),
-    "mask": (".png", ".tif", ".tiff", ".bmp"),
+    "mask": MASK_SUFFIXES,
 }
-PHOTO_FOLDERS = ("images", "photos", "jpegimages")
 # What tools call a file that holds many photos' labels.
 USUAL_FILES = (
     *("_annotations.coco.json", "weedcoco.json", "*.weedcoco.json", "annotations.json", "annotations.xml"),
@@ -38,17 +40,11 @@ USUAL_FILES = (
 
 
 @dataclass(frozen=True)
-class Source:
-    """Where a photo's labels are: a file of its own, or an entry in a file of many."""
-
-    file: Path
-    entry: Callable[[], Sheet] | None = None
-
-
-@dataclass(frozen=True)
 class Found:
     sources: dict[Path, Source]
     names: list[str]  # The classes that files of many photos declare
+    ambiguous: set[Path]  # Different photos that one label fits equally well, and so have none
+    copies: set[Path]  # Photos that share their labels with the same picture in another file
 
 
 def read_collection(file: Path, attribute: str | None) -> Collection:
@@ -59,97 +55,159 @@ def read_collection(file: Path, attribute: str | None) -> Collection:
 
 
 def find_labels(photos: Sequence[Path], places: Sequence[Path], kind: str, attribute: str | None) -> Found:
-    """Look in `places`, which are folders and files, or with none of them, in the usual places."""
-    suffixes = FORMATS[kind]
-    if not places:
-        own = _beside(photos, suffixes)
-        folders = dict.fromkeys(photo.parent for photo in photos if photo not in own)
-        near = dict.fromkeys(place for folder in folders for place in (folder, *folder.parents[:2]))
-        places = [file for place in near for name in USUAL_FILES for file in sorted(place.glob(name))]
-        places = [file for file in places if file.suffix in suffixes]
-        shared = _in_places(photos, places, suffixes, attribute, report=False)
-        return Found(shared.sources | own, shared.names)
-    return _in_places(photos, places, suffixes, attribute, report=True)
+    """Look in `places`, which are folders and files, or with none of them, in the usual places.
+
+    Of several files of one picture that share a label, one is kept and the others are `copies`.
+    """
+    suffixes, photos = FORMATS[kind], list(dict.fromkeys(photos))
+    own = {} if places else beside(photos, kind)
+    searched = places or _usual_files([photo for photo in photos if photo not in own], suffixes)
+    labels, names = _labels_in(searched, suffixes, attribute, set(photos) if kind == "mask" else set())
+    sources = own
+    if labels:
+        pairs = pair(photos, labels, kind == "mask", functools.partial(_restated, attribute=attribute))
+        sources = pairs.sources | own
+        if pairs.orphans and (places or not sources):
+            example = "" if sources or not photos else f" Its photos have names such as {photos[0].name}."
+            warn(
+                f"{len(pairs.orphans)} labels have no photo in the dataset and are not used: "
+                f"{some(pairs.orphans, 3)}.{example}"
+            )
+        if foreign := [(label, photo) for label, photo in pairs.foreign if photo not in sources]:
+            label, photo = foreign[0]
+            warn(
+                f"{len(foreign)} labels have no photo in the dataset and are not used: "
+                f"{some([label for label, _ in foreign], 3)}. For example, {label.source.file} is for another photo "
+                f"than {photo}, which has the same name. If it is the same photo, put it where the labels say."
+            )
+    ambiguous, copies = _settle_shared(photos, sources, attribute)
+    return Found(sources, names, ambiguous, copies)
 
 
-def _beside(photos: Sequence[Path], suffixes: Sequence[str]) -> dict[Path, Source]:
-    """A file of the photo's stem: where its path has `labels` for `images`, or else next to the photo."""
+def beside(photos: Sequence[Path], kind: str) -> dict[Path, Source]:
+    """Each photo's own label file: where its path has `labels` for `images`, or else next to the photo."""
+    by_folder = defaultdict(list)
+    for photo in photos:
+        by_folder[str(photo).rpartition(os.sep)[0]].append(photo)
+    source = functools.cache(lambda file: Source(Path(file)))  # Photos that share a file get one object.
+    found = {}
+    for folder, inside in by_folder.items():
+        listing = os.listdir(folder or os.sep)
+        files = _label_files(folder, listing, kind, {photo.name for photo in inside} if kind == "mask" else set())
+        unmatched = []
+        for photo in inside if files else ():
+            stem = stem_of(photo)
+            if file := files.get(normal(photo.name)) or files.get(stem):
+                found[photo] = source(file)
+            else:
+                unmatched.append(photo)
+        if unmatched:
+            # A file that has the exact stem of any photo in the folder is that photo's.
+            others = (name for name in listing if not name.lower().endswith(FORMATS[kind]))
+            taken = {normal(name).rpartition(".")[0] for name in others} | set(map(stem_of, inside))
+            spare = [(stem, file) for stem, file in files.items() if stem not in taken]
+            index = PhotoIndex(unmatched if spare else ())
+            for stem, file in spare:
+                for photo in index.find(stem, kind == "mask"):
+                    first = found.setdefault(photo, source(file)).file
+                    if first.parent == Path(file).parent and first != Path(file):
+                        raise UserError(f"{photo} has labels in both {first} and {file}. Keep one set.")
+    return found
 
-    @functools.cache
-    def files_for(folder: str) -> dict[str, str]:
-        parts, are_masks = Path(folder).parts, ".png" in suffixes
-        names = ("masks", "annotations") if are_masks else ("labels", "Labels", "annotations", "Annotations")
-        marks = [at for at, part in enumerate(parts) if part.lower() in PHOTO_FOLDERS][::-1]
-        places = [os.path.join(*parts[:at], name, *parts[at + 1 :]) for at in marks for name in names]
-        files: dict[str, str] = {}
-        for place in filter(os.path.isdir, places + [folder, os.path.join(folder, "labels")] * (not are_masks)):
-            entries = [os.path.splitext(name) for name in os.listdir(place)]
-            for wanted in suffixes:
-                for stem, suffix in entries:
-                    if suffix.lower() == wanted:
-                        files.setdefault(_normal(stem), os.path.join(place, stem + suffix))
-        return files
 
-    found = ((photo, files_for(os.path.dirname(photo)).get(_normal(photo.stem))) for photo in photos)
-    return {photo: Source(Path(file)) for photo, file in found if file}
+def _label_files(folder: str, listing: list[str], kind: str, photo_names: set[str]) -> dict[str, str]:
+    """The files that may be labels of a folder's photos, by stem. `listing` is the folder's own."""
+    names = MASK_FOLDERS if kind == "mask" else ("labels", "annotations")
+    names = tuple(spelling for name in names for spelling in (name, name.capitalize()))
+    parts = Path(folder).parts
+    marks = [at for at, part in enumerate(parts) if part.lower() in PHOTO_FOLDERS][::-1]
+    places = [os.path.join(*parts[:at], name, *parts[at + 1 :]) for at in marks for name in names]
+    places += [folder, *(os.path.join(folder, name) for name in names if name in listing)]
+    files: dict[str, str] = {}
+    for place in filter(os.path.isdir, places):
+        entries = [name for name in listing if name not in photo_names] if place == folder else os.listdir(place)
+        entries = sorted(name for name in entries if name.lower().endswith(FORMATS[kind]) and name[0] != ".")
+        for suffix in FORMATS[kind]:
+            for name in entries:
+                if name.lower().endswith(suffix) and name not in CLASS_FILES:
+                    files.setdefault(normal(name[: -len(suffix)]), f"{place}{os.sep}{name}")
+    return files
 
 
-def _in_places(
-    photos: Sequence[Path], places: Sequence[Path], suffixes: Sequence[str], attribute: str | None, report: bool
-) -> Found:
-    entries: list[tuple[str, Source]] = []
+def _usual_files(photos: Sequence[Path], suffixes: Sequence[str]) -> list[Path]:
+    folders = map(Path, dict.fromkeys(str(photo).rpartition(os.sep)[0] for photo in photos))
+    near = dict.fromkeys(place for folder in folders for place in (folder, *folder.parents[:2]))
+    files = (file for place in near for name in USUAL_FILES for file in sorted(place.glob(name)))
+    return [file for file in dict.fromkeys(files) if file.suffix in suffixes]
+
+
+def _labels_in(
+    places: Sequence[Path], suffixes: Sequence[str], attribute: str | None, photos: set[Path]
+) -> tuple[list[Label], list[str]]:
+    """The labels in these folders and files, other than `photos`, and the classes that the files declare."""
+    labels: list[Label] = []
     names: list[str] = []
     for place in places:
         if place.is_dir():
-            files = sorted(walk(place, frozenset(suffixes)), key=lambda file: -suffixes.index(file.suffix.lower()))
-            by_stem = {os.path.splitext(file)[0]: file for file in files if file.name != "classes.txt"}
-            entries += [(stem, Source(file)) for stem, file in by_stem.items()]
+            files = [file for file in walk(place, frozenset(suffixes)) if file.name not in CLASS_FILES]
+            files = [file for file in files if file not in photos] if photos else files
+            files.sort(key=lambda file: -suffixes.index(file.suffix.lower()))
+            top = str(place)
+            by_stem = {str(file)[len(top) + 1 :].rpartition(".")[0]: file for file in files}
+            labels += [Label.named(Source(file), top, stem) for stem, file in by_stem.items()]
         else:
-            collection = read_collection(place, attribute)
+            collection, top = read_collection(place, attribute), str(place.with_suffix(""))
             names += collection.names
-            entries += [
-                (f"{place.parent}/{place.stem}/{name}", Source(place, sheet)) for name, sheet in collection.photos
-            ]
-    sources, orphans = _pair(photos, entries) if entries else ({}, [])
-    if orphans and report:
-        warn(f"{len(orphans)} labels have no photo in the dataset and are not used: {some(orphans, 3)}.")
-    return Found(sources, list(dict.fromkeys(names)))
+            labels += [Label.named(Source(place, sheet), top, str(name)) for name, sheet in collection.photos]
+    return labels, list(dict.fromkeys(names))
 
 
-def _pair(photos: Iterable[Path], entries: list[tuple[str, Source]]) -> tuple[dict[Path, Source], list[str]]:
-    """Match by stem. Among equal stems, the pair whose paths have most parts in common wins; a tie is an error."""
-    by_stem, claims = defaultdict(list), defaultdict(list)
-    for photo in dict.fromkeys(photos):
-        by_stem[_normal(photo.stem)].append(photo)
-    orphans = []
-    for path, source in entries:
-        parts = _normal(path).replace("\\", "/").split("/")
-        stem, suffix = os.path.splitext(parts[-1])
-        rivals = by_stem.get(stem if suffix.lower() in SUFFIXES else parts[-1], [])
-        if not rivals:
-            orphans.append(parts[-1])
+def _restated(label: Label, attribute: str | None) -> Label:
+    """A label with the folder and suffix that its VOC, LabelMe or VIA file states for the photo."""
+    try:
+        ((name, _),) = read_collection(label.source.file, attribute).photos
+    except (UserError, ValueError):  # A broken file is reported when its boxes are read, if they ever are.
+        return label
+    stated = Label.named(label.source, label.place, str(name))
+    return stated if stated.stem == label.stem else label
+
+
+def _settle_shared(
+    photos: Sequence[Path], sources: dict[Path, Source], attribute: str | None
+) -> tuple[set[Path], set[Path]]:
+    """Settle the labels that fit several photos, as a.txt fits a.jpg and a.png. Changes `sources`.
+
+    Returns the photos that are left without labels because nothing tells them apart, and those that are copies.
+    """
+    if len(set(map(id, sources.values()))) == len(sources):
+        return set(), set()
+    by_source = defaultdict(list)
+    for photo in filter(sources.__contains__, photos):
+        by_source[id(sources[photo])].append(photo)
+    groups = [group for group in by_source.values() if len(group) > 1]
+    alike = ahead(lambda group: all(same_picture(group[0], other) for other in group[1:]), groups)
+    copies: set[Path] = set()
+    ambiguous: set[Path] = set()
+    reasons = []
+    for group, are_copies in zip(groups, alike, strict=True):
+        source = sources[group[0]]
+        label = Label.named(source, "", source.file.stem)
+        label = label if source.entry else _restated(label, attribute)
+        owners = [photo for photo in group if photo.name.lower() == f"{label.stem}{label.suffix}".lower()]
+        if are_copies:
+            copies |= set(group) - {(owners or group)[-1]}  # Validation photos come last.
             continue
-        words = {part.removeprefix("instances_") for part in parts}
-        likeness = [len(words.intersection(photo.parts)) for photo in rivals]
-        best = [photo for photo, score in zip(rivals, likeness, strict=True) if score == max(likeness)]
-        if best[0].parent != best[-1].parent:
-            raise UserError(
-                f"{source.file}: {parts[-1]} could be {best[0]} or {best[-1]}. Rename one, with its labels."
-            )
-        for photo in best:
-            claims[photo].append((max(likeness), source))
-    sources = {}
-    for photo, rivalry in claims.items():
-        top = max(score for score, _ in rivalry)
-        first, *others = (source for score, source in rivalry if score == top)
-        if others:
-            raise UserError(f"{photo} has labels in both {first.file} and {others[0].file}. Keep one set.")
-        sources[photo] = first
-    return sources, orphans
-
-
-def _normal(name: str) -> str:
-    """macOS and other systems spell accented letters differently, and an ASCII locale escapes them."""
-    if name.isascii():
-        return name
-    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="surrogateescape"))
+        if len(owners) != 1:
+            owners = []
+            ambiguous |= set(group)
+            reasons.append(f"{source.file} could be for {' or '.join(map(str, group))}")
+        for photo in set(group).difference(owners):
+            del sources[photo]
+    if copies:
+        say(f"{len(copies)} photos are left out as copies of labelled ones: {some(sorted(copies), 3)}.")
+    if reasons:
+        warn(
+            f"{len(reasons)} labels are not used, because each fits several different photos. Rename the photos that "
+            f"were not labelled: {some(reasons, 3)}."
+        )
+    return ambiguous, copies

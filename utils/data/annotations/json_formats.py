@@ -2,21 +2,23 @@
 
 import json
 import math
-import re
 from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs, unquote
 
+from weedling.utils.data.annotations.filenames import stated_path
 from weedling.utils.data.annotations.shapes import (
     Collection,
     Shape,
     Sheet,
     around,
     around_ellipse,
+    around_line,
     around_turned,
     from_corner,
+    number,
+    reading,
     stated_size,
 )
 from weedling.utils.errors import UserError
@@ -79,36 +81,42 @@ def _id(value: Any) -> str:
 
 def _coco_sheet(photo: dict[str, Any], annotations: list[dict[str, Any]], names: dict[str, str], file: Path) -> Sheet:
     shapes = []
-    for annotation in annotations:
-        where = f"{file}, annotation {annotation.get('id', '')} of {photo['file_name']}"
-        outlines = annotation.get("segmentation")
-        if annotation.get("bbox"):
-            turn = float((annotation.get("attributes") or {}).get("rotation", 0))
-            box = around_turned(from_corner(*annotation["bbox"]), turn)
-        elif outlines and isinstance(outlines, list):
-            box = around([value for outline in outlines for value in outline])
-        else:
-            raise UserError(f"{where} has no bbox or polygon. Export the labels with boxes.")
-        if (category := _id(annotation["category_id"])) not in names:
-            raise UserError(f"{where} has category_id {category}, which is not in `categories`. Add it there.")
-        shapes.append(Shape(names[category], box, where, ignore=bool(int(annotation.get("iscrowd") or 0))))
+    for count, annotation in enumerate(annotations, 1):
+        where = f"{file}, annotation {annotation.get('id', count)} of {photo['file_name']}"
+        with reading(where):
+            outlines, bbox = annotation.get("segmentation"), annotation.get("bbox")
+            has_polygon = isinstance(outlines, list) and any(outlines)
+            if bbox and not (has_polygon and bbox == [0, 0, 0, 0]):
+                box = around_turned(from_corner(*bbox), number((annotation.get("attributes") or {}).get("rotation", 0)))
+            elif has_polygon:
+                box = around(outlines)
+            else:
+                raise UserError(f"{where} has no bbox or polygon. Export the labels with boxes.")
+            if (category := _id(annotation["category_id"])) not in names:
+                raise UserError(f"{where} has category_id {category}, which is not in `categories`. Add it there.")
+            shapes.append(Shape(names[category], box, where, ignore=bool(int(annotation.get("iscrowd") or 0))))
     return Sheet(shapes, stated_size(photo.get("width"), photo.get("height")))
 
 
 def _labelme(content: dict[str, Any], file: Path) -> Sheet:
     parts: dict[object, Shape] = {}
-    for number, shape in enumerate(content["shapes"], 1):
-        kind, points = shape.get("shape_type"), shape["points"]
-        box: list[float] | None
-        if kind == "circle":
-            box = around_ellipse(*points[0], *[math.dist(*points)] * 2)
-        else:
-            box = None if kind in ("point", "points") else around(points)
-        # Shapes with one label and group id are parts of one plant.
-        key = number if shape.get("group_id") is None or not box else (shape["label"], shape["group_id"])
-        whole = around([parts[key].box, box]) if key in parts else box
-        parts[key] = Shape(str(shape["label"]), whole, f"{file}, shape {number}")
+    for count, shape in enumerate(content["shapes"], 1):
+        where = f"{file}, shape {count}"
+        with reading(where):
+            box = _labelme_box(shape.get("shape_type"), shape["points"])
+            # Shapes with one label and group id are parts of one plant.
+            key = count if shape.get("group_id") is None or not box else (shape["label"], shape["group_id"])
+            parts[key] = Shape(str(shape["label"]), around([parts[key].box, box]) if key in parts else box, where)
     return Sheet(list(parts.values()), stated_size(content.get("imageWidth"), content.get("imageHeight")))
+
+
+def _labelme_box(kind: str | None, points: list[Any]) -> list[float] | None:
+    if kind == "circle":
+        centre, edge = ([number(value) for value in point] for point in points)
+        return around_ellipse(centre[0], centre[1], math.dist(centre, edge), math.dist(centre, edge))
+    if kind in ("point", "points"):
+        return None
+    return around_line(points) if kind in ("line", "linestrip") else around(points)
 
 
 def _via(entry: dict[str, Any], file: Path, attribute: str | None) -> Sheet:
@@ -116,8 +124,8 @@ def _via(entry: dict[str, Any], file: Path, attribute: str | None) -> Sheet:
     if isinstance(regions, dict):  # A lone region with no list around it, or VIA 1's numbered ones.
         regions = [regions] if "shape_attributes" in regions else list(regions.values())
     shapes = []
-    for number, region in enumerate(regions, 1):
-        where = f"{file}, region {number} of {entry.get('filename', file.stem)}"
+    for count, region in enumerate(regions, 1):
+        where = f"{file}, region {count} of {entry.get('filename', file.stem)}"
         values = [
             value for key, value in region["region_attributes"].items() if attribute in (None, key) and value != ""
         ]
@@ -131,7 +139,8 @@ def _via(entry: dict[str, Any], file: Path, attribute: str | None) -> Sheet:
                 else "Give it one."
             )
             raise UserError(f"{where} has {len(names)} values that could be its class. {remedy}")
-        shapes.append(Shape(str(names[0]), _via_box(region["shape_attributes"]), where))
+        with reading(where):
+            shapes.append(Shape(str(names[0]), _via_box(region["shape_attributes"]), where))
     return Sheet(shapes)
 
 
@@ -141,8 +150,11 @@ def _via_box(shape: dict[str, Any]) -> list[float] | None:
         return from_corner(shape["x"], shape["y"], shape["width"], shape["height"])
     if kind in ("circle", "ellipse"):
         radii = (shape["r"],) * 2 if kind == "circle" else (shape["rx"], shape["ry"])
-        return around_ellipse(shape["cx"], shape["cy"], *radii, float(shape.get("theta", 0)))
-    return None if kind == "point" else around(list(zip(shape["all_points_x"], shape["all_points_y"], strict=True)))
+        return around_ellipse(shape["cx"], shape["cy"], *radii, number(shape.get("theta", 0)))
+    if kind == "point":
+        return None
+    points = list(zip(shape["all_points_x"], shape["all_points_y"], strict=True))
+    return around_line(points) if kind == "polyline" else around(points)
 
 
 def _label_studio(tasks: list[dict[str, Any]], file: Path) -> Collection:
@@ -153,39 +165,42 @@ def _label_studio(tasks: list[dict[str, Any]], file: Path) -> Collection:
             chosen = max(
                 reversed(done), key=lambda each: (bool(each.get("ground_truth")), each.get("updated_at") or "")
             )
-            path, _, query = str(task["data"].get("image") or next(iter(task["data"].values()))).partition("?")
-            name = parse_qs(query).get("d", [unquote(path)])[0]
-            name = re.sub(r"^/data/upload/\d+/([0-9a-f]{8}-)?", "", name)  # Uploads get a random prefix.
-            photos.append(
-                (name, partial(_label_studio_sheet, chosen["result"], f"{file}, task {task.get('id', name)}"))
-            )
+            name = str(task["data"].get("image") or next(iter(task["data"].values())))
+            of_photo = f"of task {task.get('id', len(photos) + 1)} ({stated_path(name)})"
+            photos.append((name, partial(_label_studio_sheet, chosen["result"], file, of_photo)))
     return Collection(photos)
 
 
-def _label_studio_sheet(results: list[dict[str, Any]], where: str) -> Sheet:
+def _label_studio_sheet(results: list[dict[str, Any]], file: Path, of_photo: str) -> Sheet:
     shapes, size = [], None
-    for result in results:
-        kind, value = result["type"], result.get("value", {})
+    for count, result in enumerate(results, 1):
+        kind, value, where = result["type"], result.get("value", {}), f"{file}, region {count} {of_photo}"
         if not kind.endswith("labels"):
             if (
                 kind in ("rectangle", "polygon", "ellipse")
                 and sum(r.get("id") == result.get("id") for r in results) == 1
             ):
-                raise UserError(f"{where} has a {kind} with no class. Give it one.")
+                raise UserError(f"{where} is a {kind} with no class. Give it one.")
             continue
         if kind == "brushlabels" or len(value[kind]) != 1:
             raise UserError(f"{where}: each region must be a rectangle, polygon or ellipse with one class. Redraw it.")
-        size = float(result["original_width"]), float(result["original_height"])
-        across, down, turn = size[0] / 100, size[1] / 100, float(value.get("rotation", 0))
-        if "points" in value:
-            box = around([(x * across, y * down) for x, y in value["points"]])
-        elif "radiusX" in value:
-            radii = value["radiusX"] * across, value["radiusY"] * down
-            box = around_ellipse(value["x"] * across, value["y"] * down, *radii, math.radians(turn))
-        elif "height" in value:
-            corner = value["x"] * across, value["y"] * down
-            box = around_turned(from_corner(*corner, value["width"] * across, value["height"] * down), turn, corner)
-        else:
-            box = None
-        shapes.append(Shape(str(value[kind][0]), box, where))
+        with reading(where):
+            size = number(result["original_width"]), number(result["original_height"])
+            if min(size) <= 0:
+                raise ValueError(f"it gives the photo's size as {size[0]:g} x {size[1]:g}")
+            shapes.append(Shape(str(value[kind][0]), _label_studio_box(value, size[0] / 100, size[1] / 100), where))
     return Sheet(shapes, size)
+
+
+def _label_studio_box(value: dict[str, Any], across: float, down: float) -> list[float] | None:
+    """Values are percentages. `across` and `down` are the pixels in one."""
+    if "points" in value:
+        return around([(number(x) * across, number(y) * down) for x, y in value["points"]])
+    if "radiusX" not in value and "height" not in value:
+        return None
+    x, y, turn = number(value["x"]) * across, number(value["y"]) * down, number(value.get("rotation", 0))
+    if "radiusX" in value:
+        radii = number(value["radiusX"]) * across, number(value["radiusY"]) * down
+        return around_ellipse(x, y, *radii, math.radians(turn))
+    box = from_corner(x, y, number(value["width"]) * across, number(value["height"]) * down)
+    return around_turned(box, turn, (x, y))

@@ -1,6 +1,8 @@
 """A dataset's labels, in whichever formats they are, as checked records."""
 
 import functools
+import os
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,34 +10,39 @@ from pathlib import Path
 import numpy as np
 
 from weedling.utils.console import warn
+from weedling.utils.data.annotations.class_files import Numbering, class_files
 from weedling.utils.data.annotations.classes import Classes
-from weedling.utils.data.annotations.finding import Source, read_collection
+from weedling.utils.data.annotations.finding import Found, read_collection
+from weedling.utils.data.annotations.keypoints import may_be_pose, pose_length
 from weedling.utils.data.annotations.masks import read_mask
-from weedling.utils.data.annotations.rows import read_cropandweed, read_yolo
+from weedling.utils.data.annotations.rows import long_rows, read_cropandweed, read_yolo
 from weedling.utils.data.annotations.shapes import FRACTIONS, Shape, Sheet, reading
 from weedling.utils.data.records import IGNORE, Record
 from weedling.utils.data.spec import Spec
 from weedling.utils.errors import UserError
-from weedling.utils.files import read_text
 from weedling.utils.images import UPRIGHT, image_geometry
 
 MAX_BOXES = 20_000
+SAMPLED_FILES = 100  # Of a folder, to tell pose rows from polygons
 
 
 class Labels:
-    def __init__(self, sources: dict[Path, Source], classes: Classes, spec: Spec) -> None:
-        self.sources, self.classes, self.spec = sources, classes, spec
-        self._own_names = functools.cache(self._read_own_names)
-        self._warned = False
+    def __init__(self, found: Found, classes: Classes, spec: Spec, root: Path) -> None:
+        self.sources, self.ambiguous, self.classes, self.spec = found.sources, found.ambiguous, classes, spec
+        self._reported: set[str] = set()
+        self._numbering = functools.cache(
+            lambda folder: Numbering(class_files(folder, root, spec.file), classes, self._reported)
+        )
+        self._pose_length = functools.cache(self._sample_folder)
 
     def has(self, image: Path) -> bool:
         if image not in self.sources:
-            return self.spec.missing == "background"
-        return self.spec.empty != "unlabeled" or bool(self._sheet(self.sources[image]).shapes)
+            return self.spec.missing == "background" and image not in self.ambiguous
+        return self.spec.empty != "unlabeled" or not all(shape.has_no_size for shape in self._sheet(image).shapes)
 
     def read(self, image: Path) -> Record:
         source = self.sources.get(image)
-        sheet = self._sheet(source) if source else Sheet([])
+        sheet = self._sheet(image) if source else Sheet([])
         if len(sheet.shapes) > MAX_BOXES:
             raise UserError(
                 f"{source and source.file} has more than {MAX_BOXES:,} boxes for {image.name}. Cut it into tiles."
@@ -43,6 +50,7 @@ class Labels:
         shapes = [shape for shape in sheet.shapes if shape.box is not None]
         if len(shapes) < len(sheet.shapes):
             self._skip_points(sheet.shapes, any_boxes=bool(shapes))
+        shapes = self._with_size(shapes)
         classes = [self.classes.resolve(shape.name, shape.where) for shape in shapes]
         kept = [
             (s, IGNORE if s.ignore else index) for s, index in zip(shapes, classes, strict=True) if index is not None
@@ -52,51 +60,65 @@ class Labels:
         table = np.array(list(rows)).reshape(-1, 5)
         return Record(image, table[:, :4].astype(np.float32), table[:, 4].astype(np.int64))
 
-    def _sheet(self, source: Source) -> Sheet:
+    def _sheet(self, image: Path) -> Sheet:
+        source = self.sources[image]
         file, suffix = source.file, source.file.suffix.lower()
-        with reading(file):
+        with reading(f"{file}, the labels of {image.name}"):
             if source.entry:
                 return source.entry()
             if suffix == ".txt":
-                return self._named(read_yolo(file), file)
+                return self._yolo(file)
             if suffix == ".csv":
                 return read_cropandweed(file)
             if suffix not in (".json", ".xml"):
-                return read_mask(file, self.classes.resolve, self.spec.min_area)
+                return read_mask(file, self.classes.resolve, self.spec.min_area, self.spec.max_gap)
             photos = read_collection(file, self.spec.attribute).photos
             if len(photos) != 1:
                 raise UserError(f"{file} has labels for {len(photos)} photos. Name it in the dataset YAML's `labels:`.")
             return photos[0][1]()
 
-    def _named(self, sheet: Sheet, file: Path) -> Sheet:
-        """YOLO's numbers as the names in the labelling tool's classes.txt, whose order may not be the dataset's."""
-        names = self._own_names(file.parent)
-        if not names:
+    def _yolo(self, file: Path) -> Sheet:
+        sheet, numbering = read_yolo(file, functools.partial(self._is_pose, file)), self._numbering(file.parent)
+        if not numbering.nearest:
             return sheet
-        by_number: dict[str | int, str] = dict(enumerate(names))
-        return replace(
-            sheet, shapes=[replace(shape, name=by_number.get(shape.name, shape.name)) for shape in sheet.shapes]
-        )
+        shapes = [s if s.has_no_size else replace(s, name=numbering.name(int(s.name), s.where)) for s in sheet.shapes]
+        return replace(sheet, shapes=shapes)
 
-    def _read_own_names(self, folder: Path) -> list[str]:
-        names = listed_classes(folder)
-        return names if names and all(map(self.classes.knows, names)) else []
+    def _is_pose(self, file: Path, rows: list[list[float]]) -> bool:
+        if self.spec.format == "yolo-polygon":
+            return False
+        if self.spec.keypoint_values and all(len(row) - 4 - self.spec.keypoint_values in (0, 1) for row in rows):
+            return True
+        return may_be_pose(rows) and self._pose_length(file.parent) == len(rows[0])
+
+    def _sample_folder(self, folder: Path) -> int | None:
+        files = self._yolo_files[str(folder)]
+        return pose_length(long_rows(map(Path, files[:: 1 + len(files) // SAMPLED_FILES])), folder)
+
+    @functools.cached_property
+    def _yolo_files(self) -> dict[str, list[str]]:
+        by_folder = defaultdict(list)
+        for file in sorted(str(source.file) for source in self.sources.values()):
+            if file.lower().endswith(".txt"):
+                by_folder[os.path.dirname(file)].append(file)
+        return by_folder
+
+    def _with_size(self, shapes: list[Shape]) -> list[Shape]:
+        for shape in shapes:
+            if shape.has_no_size:
+                self._warn_once(shape.where, f"Skipping a box of zero width or height: {shape.where}.")
+        return [shape for shape in shapes if not shape.has_no_size]
 
     def _skip_points(self, shapes: list[Shape], any_boxes: bool) -> None:
         point = next(shape for shape in shapes if shape.box is None)
         if not any_boxes:
             raise UserError(f"{point.where}: this photo's plants are marked by points alone. Draw boxes around them.")
-        if not self._warned:
-            self._warned = True
-            warn(f"Points have no size and are not used, such as at {point.where}.")
+        self._warn_once("points", f"Points have no size and are not used, such as at {point.where}.")
 
-
-def listed_classes(folder: Path) -> list[str]:
-    """The names in a classes.txt in or above a folder of YOLO labels."""
-    for file in (folder / "classes.txt", folder.parent / "classes.txt"):
-        if file.is_file():
-            return [line.strip() for line in read_text(file).split("\n") if line.strip()]
-    return []
+    def _warn_once(self, topic: str, line: str) -> None:
+        if topic not in self._reported:
+            self._reported.add(topic)
+            warn(line)
 
 
 def _fractions(shapes: Sequence[Shape], sheet: Sheet, image: Path) -> list[list[float]]:
@@ -106,10 +128,6 @@ def _fractions(shapes: Sequence[Shape], sheet: Sheet, image: Path) -> list[list[
     for shape in shapes:
         assert shape.box
         left, top, right, bottom = shape.box
-        if sheet.thin_ok and (left == right) != (top == bottom):
-            left, top, right, bottom = left - 0.5, top - 0.5, right + 0.5, bottom + 0.5
-        if not (left < right and top < bottom):
-            raise UserError(f"{shape.where}: the box has no size. Correct or remove it.")
         box = [left / size[0], top / size[1], right / size[0], bottom / size[1]]
         if max(box[:2]) >= 1 or min(box[2:]) <= 0 or min(box) < -0.5 or max(box) > 1.5:
             raise UserError(

@@ -1,32 +1,53 @@
 """Formats with a row of numbers for each plant: YOLO text and CropAndWeed CSV."""
 
+import contextlib
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from weedling.utils.data.annotations.keypoints import has_visibility_flags
 from weedling.utils.data.annotations.shapes import FRACTIONS, Shape, Sheet, around
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text
 
 
-def read_yolo(file: Path) -> Sheet:
-    """Each row is a box, or a polygon (an oriented box is one of four points). Either may end with a confidence."""
+def read_yolo(file: Path, is_pose: Callable[[list[list[float]]], bool]) -> Sheet:
+    """Each row is a box, a box with keypoints, or a polygon (an oriented box is one of four points).
+
+    Any of them may end with a confidence or a track id. `is_pose` is asked about the rows that are longer than a box.
+    """
+    rows = list(_rows(file))
+    long = [values for _, _, values in rows if len(values) > 5]
+    pose = bool(long) and is_pose(long)
     shapes = []
-    for where, index, values in _rows(file):
-        if len(values) % 2 and not 0 <= values.pop() <= 1:
-            raise UserError(f"{where}: the last of {len(values) + 2} columns is no confidence. Remove it.")
+    for where, index, values in rows:
         if len(values) < 4:
             raise UserError(f"{where}: too few numbers. Write class, centre x, centre y, width and height.")
+        if len(values) > 5 and (pose or has_visibility_flags(values)):
+            values = values[:4]
+        elif len(values) % 2 and not (0 <= (last := values.pop()) <= 1 or last.is_integer()):
+            raise UserError(f"{where}: the last of {len(values) + 2} columns is no confidence or track id. Remove it.")
         if max(values) > 1.5:
             raise UserError(f"{where}: {max(values):g} is no fraction. Divide pixels by the photo's width and height.")
         if len(values) == 4:
             x, y, width, height = values
+            if min(width, height) < 0:
+                raise UserError(f"{where}: the box has a negative size. Correct or remove it.")
             box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
         else:
             box = around(values)
         shapes.append(Shape(index, box, where))
-    return Sheet(shapes, FRACTIONS, thin_ok=False)
+    return Sheet(shapes, FRACTIONS)
+
+
+def long_rows(files: Iterable[Path]) -> list[list[float]]:
+    """The rows that are longer than a box, in those of the files that can be read."""
+    rows = []
+    for file in files:
+        with contextlib.suppress(UserError):
+            rows += [values for _, _, values in _rows(file) if len(values) > 5]
+    return rows
 
 
 def read_cropandweed(file: Path) -> Sheet:
@@ -35,7 +56,7 @@ def read_cropandweed(file: Path) -> Sheet:
     for where, left, values in _rows(file):
         if len(values) not in (4, 6):
             raise UserError(f"{where}: write left, top, right, bottom, label id, stem x and stem y.")
-        shapes.append(Shape(f"{values[3]:g}", [left, *values[:3]], where))
+        shapes.append(Shape(f"{values[3]:g}", around([left, *values[:3]]), where))
     return Sheet(shapes)
 
 

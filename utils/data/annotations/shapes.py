@@ -1,6 +1,7 @@
 """What every format's reader returns: one photo's boxes, still in that format's own terms."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,12 +20,15 @@ class Shape:
     where: str  # Its place in the file, for messages
     ignore: bool = False
 
+    @property
+    def has_no_size(self) -> bool:
+        return self.box is not None and min(self.box[2] - self.box[0], self.box[3] - self.box[1]) < 1e-6
+
 
 @dataclass(frozen=True)
 class Sheet:
     shapes: list[Shape]
     size: tuple[float, float] | None = None  # The width and height that boxes are measured in; None is the photo's own
-    thin_ok: bool = True  # Whether a box with only one side above zero is a line, and not a fault
 
 
 @dataclass(frozen=True)
@@ -35,33 +39,60 @@ class Collection:
     names: list[str] = field(default_factory=list)  # The classes that it declares
 
 
-def around(points: Any) -> list[float]:
+def number(value: Any) -> float:
+    """A finite number, which may be written as text."""
+    try:
+        result = math.nan if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError):
+        result = math.nan
+    if not math.isfinite(result):
+        raise ValueError(f"{'null' if value is None else repr(value)[:30]} is not a number")
+    return result
+
+
+def around(points: Sequence[Any]) -> list[float]:
     """The box around points, given as pairs or as one flat list."""
-    pairs = np.asarray(points, float).reshape(-1, 2)
-    return [*pairs.min(0).tolist(), *pairs.max(0).tolist()]
+    flat = [number(v) for point in points for v in (point if isinstance(point, list | tuple) else [point])]
+    if not flat or len(flat) % 2:
+        raise ValueError(f"{len(flat)} numbers are no list of x and y")
+    return [min(flat[::2]), min(flat[1::2]), max(flat[::2]), max(flat[1::2])]
 
 
-def from_corner(x: Any, y: Any, width: Any, height: Any) -> list[float]:
-    return around([float(x), float(y), float(x) + float(width), float(y) + float(height)])
+def around_line(points: Sequence[Any]) -> list[float]:
+    """The box around a line, which is a pixel thick where the line is level or upright."""
+    left, top, right, bottom = around(points)
+    pad = 0.5 if (left == right) != (top == bottom) else 0
+    return [left - pad, top - pad, right + pad, bottom + pad]
+
+
+def from_corner(*values: Any) -> list[float]:
+    """The box of a left, top, width and height."""
+    if len(values) != 4:
+        raise ValueError(f"its box has {len(values)} numbers, not 4")
+    x, y, width, height = map(number, values)
+    return around([x, y, x + width, y + height])
 
 
 def around_ellipse(x: Any, y: Any, radius_x: Any, radius_y: Any, radians: float = 0) -> list[float]:
-    centre, radii = np.array([x, y], float), np.array([radius_x, radius_y], float)
-    reach = np.hypot(radii * np.cos(radians), radii[::-1] * np.sin(radians))
-    return around([centre - reach, centre + reach])
+    x, y, radius_x, radius_y = map(number, (x, y, radius_x, radius_y))
+    cos, sin = (math.cos(radians), math.sin(radians)) if radius_x and radius_y else (1, 0)
+    across, down = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_y * cos, radius_x * sin)
+    return [x - across, y - down, x + across, y + down]
 
 
 def around_turned(box: Sequence[float], degrees: float, pivot: tuple[float, float] | None = None) -> list[float]:
     """The box around a box that is turned clockwise about `pivot`, or about its centre."""
+    if not degrees or box[0] == box[2] or box[1] == box[3]:  # Turning gives no size to a box that has none.
+        return list(box)
     corners = np.array([complex(x, y) for x in box[::2] for y in box[1::2]])
     centre = complex(*pivot) if pivot else corners.mean()
     turned = centre + (corners - centre) * np.exp(1j * np.radians(degrees))
-    return around(np.column_stack([turned.real, turned.imag])) if degrees else list(box)
+    return around(np.column_stack([turned.real, turned.imag]).tolist())
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
     """None where a tool has left the size out, or written 0."""
-    size = float(width or 0), float(height or 0)
+    size = number(width or 0), number(height or 0)
     return size if min(size) > 0 else None
 
 

@@ -13,11 +13,16 @@ from weedling.utils.data.annotations.shapes import (
     Sheet,
     around,
     around_ellipse,
+    around_line,
     around_turned,
     from_corner,
+    number,
+    reading,
     stated_size,
 )
 from weedling.utils.errors import UserError
+
+VOC_ROTATION = "attributes/attribute[name='rotation']/value"  # CVAT adds it.
 
 
 def read_xml(file: Path) -> Collection:
@@ -28,7 +33,10 @@ def read_xml(file: Path) -> Collection:
     except ParseError as error:
         raise UserError(f"{file}, line {error.position[0]}: not XML ({error}). Export it again, as UTF-8.") from None
     if root.tag == "annotation":
-        return Collection([(root.findtext("filename") or file.stem, partial(_voc, root, file))])
+        name = root.findtext("filename") or file.stem
+        path = root.findtext("path") or ""
+        stated = path if path.endswith(name) else f"{root.findtext('folder') or '.'}/{name}"
+        return Collection([(stated, partial(_voc, root, file))])
     if root.tag != "annotations" or root.find("track") is not None:
         raise UserError(f"{file} is not Pascal VOC or 'CVAT for images'. Export it as one of those.")
     names = [name.text or "" for name in root.iterfind("meta//labels/label/name")]
@@ -38,34 +46,37 @@ def read_xml(file: Path) -> Collection:
 
 def _voc(root: Element, file: Path) -> Sheet:
     shapes = []
-    for number, plant in enumerate(root.iterfind("object"), 1):
-        where = f"{file}, object {number}"
+    for count, plant in enumerate(root.iterfind("object"), 1):
+        where = f"{file}, object {count}"
         name, *corners = (
             plant.findtext(p) for p in ("name", *(f"bndbox/{c}" for c in ("xmin", "ymin", "xmax", "ymax")))
         )
         if not name or not all(corners):
             raise UserError(f"{where} lacks its name or a corner of its bndbox. Correct or remove it.")
-        turn = float(plant.findtext("attributes/attribute[name='rotation']/value") or 0)
-        difficult = (plant.findtext("difficult") or "").strip() == "1"
-        shapes.append(Shape(name, around_turned(around(corners), turn), where, ignore=difficult))
+        with reading(where):
+            box = around_turned(around(corners), number(plant.findtext(VOC_ROTATION) or 0))
+        shapes.append(Shape(name, box, where, ignore=(plant.findtext("difficult") or "").strip() == "1"))
     return Sheet(shapes, stated_size(root.findtext("size/width"), root.findtext("size/height")))
 
 
 def _cvat(image: Element, file: Path) -> Sheet:
     shapes = []
-    for shape in image:
-        values, where = shape.attrib, f"{file}, a {shape.tag} of {image.get('name')}"
-        turn = float(values.get("rotation", 0))
-        if shape.tag == "tag":
-            continue
-        box: list[float] | None
-        if shape.tag == "box":
-            box = around_turned(around([values[key] for key in ("xtl", "ytl", "xbr", "ybr")]), turn)
-        elif shape.tag == "ellipse":
-            box = around_ellipse(values["cx"], values["cy"], values["rx"], values["ry"], math.radians(turn))
-        elif shape.tag == "mask":
-            box = from_corner(values["left"], values["top"], values["width"], values["height"])
-        else:
-            box = None if shape.tag in ("points", "skeleton") else around(values["points"].replace(";", ",").split(","))
-        shapes.append(Shape(values["label"], box, where))
+    for count, shape in enumerate((shape for shape in image if shape.tag != "tag"), 1):
+        where = f"{file}, {shape.tag} {count} of {image.get('name')}"
+        with reading(where):
+            shapes.append(Shape(shape.attrib["label"], _cvat_box(shape.tag, shape.attrib), where))
     return Sheet(shapes, stated_size(image.get("width"), image.get("height")))
+
+
+def _cvat_box(kind: str, values: dict[str, str]) -> list[float] | None:
+    turn = number(values.get("rotation", 0))
+    if kind == "box":
+        return around_turned(around([values[key] for key in ("xtl", "ytl", "xbr", "ybr")]), turn)
+    if kind == "ellipse":
+        return around_ellipse(values["cx"], values["cy"], values["rx"], values["ry"], math.radians(turn))
+    if kind == "mask":
+        return from_corner(values["left"], values["top"], values["width"], values["height"])
+    if kind in ("points", "skeleton"):
+        return None
+    points = values["points"].replace(";", ",").split(",")
+    return around_line(points) if kind == "polyline" else around(points)
