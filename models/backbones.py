@@ -43,6 +43,7 @@ def _weights_location(name: str, config: Any) -> dict[str, Any]:
     The hub is then asked once whether it answers, since timm would retry for most of a minute.
     """
     import huggingface_hub as hub
+    from huggingface_hub.constants import HF_HUB_ETAG_TIMEOUT
     from huggingface_hub.errors import EntryNotFoundError
 
     if not (config and config.hf_hub_id):
@@ -52,7 +53,7 @@ def _weights_location(name: str, config: Any) -> dict[str, Any]:
         if isinstance(cached := hub.try_to_load_from_cache(config.hf_hub_id, file), str):
             return {"pretrained_cfg_overlay": {"file": cached, "custom_load": False}}
     try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, files[0]), timeout=hub.constants.HF_HUB_ETAG_TIMEOUT)
+        hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, files[0]), timeout=HF_HUB_ETAG_TIMEOUT)
     except EntryNotFoundError:
         pass  # The weights have another name.
     except Exception as error:  # Its HTTP library, and so the class of a network error, depends on its version.

@@ -9,7 +9,7 @@ import threading
 import time
 from pathlib import Path
 
-import huggingface_hub
+import huggingface_hub.constants
 import pytest
 
 from weedling.models.backbones import timm_model

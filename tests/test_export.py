@@ -1,6 +1,8 @@
 import configparser
 import importlib.util
 import os
+import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -12,7 +14,8 @@ import onnx
 import pytest
 import torch
 from onnx import TensorProto, numpy_helper
-from support import PHOTOS, assert_same_boxes, run, shell, write
+from packaging.requirements import Requirement
+from support import PHOTOS, ROOT, assert_same_boxes, run, shell, write
 
 import weedling
 from weedling.models.checkpoint import load_model, save_checkpoint
@@ -262,6 +265,30 @@ def test_without_tensorrt_the_command_as_typed_leaves_the_onnx_and_says_what_to_
     assert result.returncode == 1 and result.stderr.startswith("error: No engine was built.")
     assert "weedling export --weights best.onnx --include engine --half" in result.stdout
     assert_same_boxes("runs/train/exp/weights/best.onnx", trained)
+
+
+@pytest.mark.parametrize("heading", ["## On JetPack 6", "## A Raspberry Pi"])
+def test_the_device_guide_installs_all_that_its_commands_import(trained, field, heading):
+    section = (ROOT / "docs/jetson.md").read_text().partition(heading)[2]
+    environment, upgrade, _, packages, *commands = section.partition("```bash\n")[2].partition("```")[0].splitlines()
+    assert environment.startswith("python3 -m venv") and upgrade == "pip install --upgrade pip"
+    listed = (ROOT / "requirements.txt").read_text().splitlines()[1:]
+    everything, installed = (
+        {Requirement(each).name for each in names} for names in (listed, shlex.split(packages)[2:])
+    )
+    modules = [{"pyshp": "shapefile"}.get(name, name.replace("-", "_")) for name in everything - installed]
+    assert "torch" in modules
+    write(Path("tensorrt/tensorrt.py"), "")  # JetPack's. Nothing of it is used before a GPU is found.
+    variables = blocking(*modules, "rasterio") | {"CUDA_VISIBLE_DEVICES": ""}
+    variables["PYTHONPATH"] += os.pathsep + str(Path("tensorrt").absolute())
+    run("export", "--imgsz 96 128", weights=trained, output=".")
+    shutil.copytree(field.parent / "images/val", "photos")
+    _, script, flags = commands[0].split(maxsplit=2)
+    result = shell(script, flags, env=variables)
+    if script == "export":
+        assert re.fullmatch(r"error: No engine was built\..*(GPU|cuda-bindings).*\n", result.stderr)
+    else:
+        assert result.returncode == 0 and Path("runs/detect/exp").is_dir(), result.stderr
 
 
 def test_a_device_without_torch_detects_scores_and_prepares_an_engine(trained, field):

@@ -54,6 +54,6 @@ def ncnn_converter() -> str:
 def _check_onnx_runtime(options: ExportOptions) -> None:
     require("onnxruntime", "Checking an export")
     if options.int8:
-        require("onnxruntime.quantization", "--int8", "--upgrade onnxruntime sympy")
+        require("onnxruntime.quantization", "--int8", "--upgrade onnxruntime")
     if options.simplify:
         require("onnxslim", "--simplify")
