@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from weedling.utils.inference.detector import Detector
-    from weedling.utils.inference.tiling import TiledDetector
+    from weedling.utils.inference.scale import AutoDetector
 
 __version__ = "0.1.0"
 
@@ -24,17 +24,21 @@ def load(
     agnostic_nms: bool = False,
     device: str = "",
     half: bool = False,
-    tile: int | None = None,
-) -> Detector | TiledDetector:
+    tile: int | bool | None = None,
+    train_gsd: float | None = None,
+    gsd: float | None = None,
+) -> AutoDetector:
     """Load a checkpoint or an exported model as a callable from images to detections.
 
     The callable takes a path, a Pillow image or an RGB array and returns `Detections`; given a list, it returns a list.
-    The options are those of detect.py, where `tile=0` is --tile without a number.
+    The options are those of detect.py, where `tile=True` (or 0) is --tile without a number and `tile=False` --no-tile.
+    The choice of tiles, and any doubt about it, are logged as warnings of the `weedling` logger.
     """
     from weedling.utils.inference.backends import open_backend
     from weedling.utils.inference.detector import Detector
     from weedling.utils.inference.nms import Suppression
-    from weedling.utils.inference.tiling import with_tiles
+    from weedling.utils.inference.scale import with_tiles
 
     suppression = Suppression(conf_thres, iou_thres, max_det, agnostic_nms, None if classes is None else tuple(classes))
-    return with_tiles(Detector(open_backend(str(weights), device, half), imgsz, suppression), tile)
+    detector = Detector(open_backend(str(weights), device, half), imgsz, suppression)
+    return with_tiles(detector, tile, train_gsd, gsd, report=logging.getLogger(__name__).warning)

@@ -6,10 +6,10 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-import shapefile
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image
+from PIL import Image
+from squares import Squares, located, scene, statuses_at
 from support import fingerprint, run, write
 
 import weedling
@@ -23,39 +23,10 @@ from weedling.utils.errors import UserError
 from weedling.utils.images import read_image
 from weedling.utils.inference import job
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.tiling import TiledDetector
 from weedling.utils.mapping.ground import Plane
 from weedling.utils.scoring import evaluate
 from weedling.utils.tiles import windows
-
-SOIL = (120, 100, 80)
-
-
-class Squares:
-    """Red is the crop. Green and blue are both the weed, so that two can touch."""
-
-    info, batch_size, callers = ModelInfo(("maize", "weed"), (128, 128), 32, tile=128, crops=("maize",)), 4, 1
-
-    def __call__(self, images):
-        rows = np.zeros((len(images), 50, 7), np.float32)
-        for image, own in zip(images, rows, strict=True):
-            found = [
-                [x + w / 2, y + h / 2, w, h, 0.9, channel == 0, channel > 0]
-                for channel in range(3)
-                for x, y, w, h, _ in cv2.connectedComponentsWithStats((image[..., channel] > 220).astype(np.uint8))[2][
-                    1:
-                ]
-            ]
-            own[: len(found)] = np.reshape(found, (-1, 7))
-        return rows
-
-
-def scene(size, *plants):
-    pixels = np.full((size[1], size[0], 3), SOIL, np.uint8)
-    for left, top, right, bottom, channel in plants:
-        pixels[top:bottom, left:right] = 255 * np.eye(3)[channel]
-    return pixels
 
 
 @pytest.fixture
@@ -122,19 +93,6 @@ def test_a_model_trained_on_tiles_uses_them_everywhere(trained, tmp_path):
     assert fingerprint(data.parent) == before and weedling.load(trained, tile=0).side == 128
 
 
-def statuses_at(folder, points):
-    """By the GeoJSON, after checking that the Shapefile says the same."""
-    features = json.loads((folder / "spray_map.geojson").read_text())["features"]
-    with shapefile.Reader(folder / "spray_map.shp") as shapes:
-        assert [record.as_dict() for record in shapes.records()] == [feature["properties"] for feature in features]
-        bounds = np.array([shape.bbox for shape in shapes.shapes()])
-    np.testing.assert_allclose(
-        bounds[:, :2], [feature["geometry"]["coordinates"][0][0] for feature in features], atol=1e-9, rtol=0
-    )
-    inside = [np.flatnonzero(((bounds[:, :2] <= point) & (point < bounds[:, 2:])).all(1)) for point in points]
-    return [features[at[0]]["properties"]["status"] if len(at) else "outside" for at in inside]
-
-
 @pytest.mark.parametrize(
     ("dtype", "blank"), [("uint8", "alpha"), ("uint8", "white"), ("uint16", 0), ("uint16", 16), ("float32", -1)]
 )
@@ -178,13 +136,6 @@ def test_a_southern_orthomosaic_is_mapped_to_the_pixel(squares, tmp_path, dtype,
     places |= {(700, 400): "not surveyed", (502, 400): "not surveyed", (400, -3): "not surveyed"}
     assert statuses_at(folder, degrees(list(places))) == list(places.values())
     assert (folder / "spray_map.png").exists() and len(list(folder.glob("crops/*/*"))) == 3
-
-
-def located(file, pixels, seconds_south, error=None):
-    exif = Image.Exif()
-    gps = {1: "S", 2: (33.0, 30.0, seconds_south), 3: "W", 4: (60.0, 15.0, 0.0)} | ({31: error} if error else {})
-    exif[ExifTags.IFD.GPSInfo] = gps
-    Image.fromarray(pixels).save(write(file, b""), exif=exif, quality=98)
 
 
 def test_photos_are_placed_by_their_gps_and_are_never_taken_for_clean_ground(squares, tmp_path, capsys):

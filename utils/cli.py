@@ -30,7 +30,8 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
             value = math.nan
         if not (math.isfinite(value) and low <= value <= high):
             bounds = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-            raise argparse.ArgumentTypeError(f"expected a {'whole ' * (kind is int)}number {bounds}, not {text!r}")
+            noun = "whole number" if kind is int else "number"
+            raise argparse.ArgumentTypeError(f"expected a {noun} {bounds}, not {text!r}")
         return value
 
     return convert
@@ -85,8 +86,10 @@ def run_script(options: type[Options], job: Callable[[Options], object], about: 
         job(parse(options, about))
     except (UserError, OSError) as error:
         sys.exit(f"error: {' '.join(str(error).splitlines())}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    except ModuleNotFoundError as error:
+        sys.exit(f"error: This needs the Python module {error.name}, which is not installed.")
+    except KeyboardInterrupt as stop:
+        sys.exit(getattr(stop, "status", 130))
     finally:
         gc.freeze()  # Nor need they be searched on the way out.
 

@@ -23,8 +23,9 @@ from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.inference.options import ValOptions
 from weedling.utils.inference.outputs import save_rows
+from weedling.utils.inference.scale import with_tiles
 from weedling.utils.inference.sources import output_names
-from weedling.utils.inference.tiling import TiledDetector, with_tiles
+from weedling.utils.inference.tiling import TiledDetector
 from weedling.utils.metrics import MOST_SCORED, Evaluation
 from weedling.utils.parallel import threads_for
 from weedling.utils.runs import chosen_weights, run_of

@@ -1,17 +1,19 @@
 """Overlapping tiles of a large frame, and one box for each plant that they show."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import cv2
 import numpy as np
 
 from weedling.utils.boxes import area, clipped, paired_iou, sides
-from weedling.utils.joining import matching
+from weedling.utils.joining import matching, within
 
 OVERLAP = 0.25  # At least, of a tile's side
 NEAR_EDGE = 0.01  # Of a tile's side. A box this near an edge may go on beyond it.
 SAME_PLANT = 0.5  # IoU, within the ground that both tiles show
-PAIRS_AT_ONCE = 64  # Of tiles. The memory grows with the square of the boxes that a pair shares.
+PAIRS_AT_ONCE = 64  # Of tiles
+BOXES_AT_ONCE = 512  # That are compared with their neighbours
 
 
 def windows(size: tuple[int, int], side: int) -> np.ndarray:
@@ -24,11 +26,30 @@ def windows(size: tuple[int, int], side: int) -> np.ndarray:
     return np.hstack([corners, np.minimum(corners + side, size)])
 
 
-def merge(tiles: np.ndarray, found: Sequence[np.ndarray]) -> np.ndarray:
+def overlap_test(tiles: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """A function that tells which of any boxes [N, 4] overlap one of these tiles [T, 4], without an N x T table."""
+    xs, ys = np.unique(tiles[:, 0::2]), np.unique(tiles[:, 1::2])
+    covered = np.zeros((len(ys) + 1, len(xs) + 1), np.uint8)  # The patches between and around the tiles' edges
+    for (left, right), (top, bottom) in zip(
+        np.searchsorted(xs, tiles[:, 0::2]) + 1, np.searchsorted(ys, tiles[:, 1::2]) + 1, strict=True
+    ):
+        covered[top:bottom, left:right] = 1
+    sums = cv2.integral(covered)
+
+    def overlaps(boxes: np.ndarray) -> np.ndarray:
+        left, top = np.searchsorted(xs, boxes[:, 0], "right"), np.searchsorted(ys, boxes[:, 1], "right")
+        right, bottom = np.searchsorted(xs, boxes[:, 2]) + 1, np.searchsorted(ys, boxes[:, 3]) + 1
+        return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left] > 0
+
+    return overlaps
+
+
+def merge(tiles: np.ndarray, found: Sequence[np.ndarray], complete: np.ndarray) -> np.ndarray:
     """Each tile's rows [N, 6] of corners in the frame, score and class, as a row for each plant, best first.
 
     Two tiles' boxes are one plant if they agree on the ground that both tiles show, so touching plants stay two. The
-    plant's box is that of the tile that shows it whole, or else the one around its pieces.
+    plant's box is that of the tile that shows it whole, or else the one around its pieces. `complete` [T] is
+    false for a tile that may have missed plants, so that it has no say against another tile's.
     """
     rows, owner = np.concatenate(found), np.repeat(np.arange(len(found)), [len(each) for each in found])
     frame = np.hstack([tiles[:, :2].min(0), tiles[:, 2:].max(0)])
@@ -41,16 +62,34 @@ def merge(tiles: np.ndarray, found: Sequence[np.ndarray]) -> np.ndarray:
         for tile, other in ((first, second), (second, first)):
             pair, box = matching(tile, owner)
             boxes = rows[box, :4]
-            seen_whole[box[area(clipped(boxes, inner[other[pair]])) >= 0.99 * area(boxes)]] = True
+            inside_other = area(clipped(boxes, inner[other[pair]])) >= 0.99 * area(boxes)
+            seen_whole[box[inside_other & complete[other[pair]]]] = True
             parts = clipped(boxes, shared[pair])
             views.append([column[area(parts) > 0] for column in (pair, box, parts)])
         (our_pairs, ours, our_parts), (their_pairs, theirs, their_parts) = views
-        a, b = matching(our_pairs, their_pairs)
-        ours, theirs, overlaps = ours[a], theirs[b], paired_iou(our_parts[a], their_parts[b])
+        apart = (frame[2] + 1) * np.array([1, 0, 1, 0])  # Each pair of tiles gets its own range of x.
+        a, b, overlaps = _same_boxes(our_parts + our_pairs[:, None] * apart, their_parts + their_pairs[:, None] * apart)
+        ours, theirs = ours[a], theirs[b]
         strength = overlaps * rows[ours, 4] * rows[theirs, 4] * (1 + (rows[ours, 5] == rows[theirs, 5]))
-        links.append(np.column_stack([ours, theirs, strength])[overlaps > SAME_PLANT])
+        links.append(np.column_stack([ours, theirs, strength]))
     table = _joined(rows, _plants(np.concatenate(links), owner), cut, cut & seen_whole)
     return table[np.argsort(-table[:, 4], kind="stable")]
+
+
+def _same_boxes(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The indexes of the pairs whose IoU is over SAME_PLANT, in order, and their IoUs.
+
+    A box of such a pair holds the other's centre, so only boxes whose centres lie in its range of x are compared.
+    """
+    centres = (theirs[:, 0] + theirs[:, 2]) / 2
+    order, pairs = np.argsort(centres), [np.zeros((0, 2), int)]
+    centres = centres[order]
+    for start in range(0, len(ours), BOXES_AT_ONCE):
+        some = ours[start : start + BOXES_AT_ONCE]
+        a, b = within(some[:, 0], some[:, 2], centres)
+        pairs.append(np.column_stack([a + start, order[b]])[paired_iou(some[a], theirs[order[b]]) > SAME_PLANT])
+    a, b = np.unique(np.concatenate(pairs), axis=0).T
+    return a, b, paired_iou(ours[a], theirs[b])
 
 
 def _neighbours(tiles: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from weedling.utils.data.dataset import Dataset
 from weedling.utils.inference.backends import Backend, open_backend, predict
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import VALIDATION
-from weedling.utils.inference.tiling import with_tiles
+from weedling.utils.inference.scale import with_tiles
 from weedling.utils.scoring import dataset_for, evaluate
 
 LIKELIEST = 20  # Rows a photo whose boxes are compared

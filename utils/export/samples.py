@@ -13,7 +13,7 @@ from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.tiling import with_tiles
+from weedling.utils.inference.scale import with_tiles
 from weedling.utils.parallel import spread
 from weedling.utils.runs import run_of
 

@@ -1,6 +1,6 @@
 """What a detector returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,9 @@ class Detections:
     classes: np.ndarray  # [N] indexes into `names`
     names: tuple[str, ...]  # Every class of the model
     size: tuple[int, int]  # The photo's width and height
+    tile: int | None = None  # The side of the tiles that it was cut into, if it was
+    # [K, 4] the tiles, or the whole photo, where plants may be missing: max_det was reached, or the run was stopped
+    unsurveyed: np.ndarray = field(default_factory=lambda: np.zeros((0, 4), int))
 
     def __len__(self) -> int:
         return len(self.scores)

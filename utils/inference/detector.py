@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -58,17 +58,15 @@ class Detector:
             raise UserError(f"The model has classes 0 to {len(self.names) - 1}, and no class {unknown[0]}.")
 
     def __call__(self, images: Any) -> Any:
-        if not (isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4):
-            return self._detect([self._prepare(images)])[0]
-        results = []
-        for result in self.stream(images):
-            if isinstance(result, UserError):
-                raise result
-            results.append(result)
-        return results
+        return call_on_stream(self.stream, images)
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
         """Results in order, worked out ahead on threads. An image that can't be read yields its error."""
+        images = iter(images)
+        first = list(itertools.islice(images, 2))
+        if len(first) == 1:  # Starting threads would only delay it.
+            return iter(self._results([self._try_prepare(first[0])]))
+        images = itertools.chain(first, images)
         if self.backend.callers > 1:  # Each thread takes its photos all the way.
             batches = batched(images, self.batch_size)
             done = ahead(
@@ -96,8 +94,21 @@ class Detector:
         return [read_rows(rows, item, self.names, self.suppression) for item, rows in zip(batch, outputs, strict=True)]
 
 
+def call_on_stream(stream: Callable[[Iterable[object]], Iterator[Detections | UserError]], images: Any) -> Any:
+    """One image's detections, or a list of them for a list or batch of images. An unreadable image raises its error."""
+    many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+    results = []
+    for result in stream(images if many else [images]):
+        if isinstance(result, UserError):
+            raise result
+        results.append(result)
+    return results if many else results[0]
+
+
 def read_rows(rows: np.ndarray, item: Letterbox, names: tuple[str, ...], suppression: Suppression) -> Detections:
     """The network's rows [slots, 5 + C] for a letterboxed photo, as detections in the photo."""
     found = suppress(rows, suppression)
     boxes = item.to_photo(found[:, :4])
-    return Detections(boxes, found[:, 4], found[:, 5].astype(np.int64), names, item.size)[area(boxes) > 0]
+    unsurveyed = np.array([(0, 0, *item.size)] if len(found) >= suppression.max_det else [], int).reshape(-1, 4)
+    detections = Detections(boxes, found[:, 4], found[:, 5].astype(np.int64), names, item.size, unsurveyed=unsurveyed)
+    return detections[area(boxes) > 0]

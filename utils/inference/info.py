@@ -2,7 +2,7 @@
 
 import ast
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,9 @@ class ModelInfo:
     tile: int | None = None  # The long side, in their own pixels, of the photos or tiles that it learnt from
     tiled: bool = False  # Whether those were tiles
     crops: tuple[str, ...] | None = None  # The classes not to spray, if its dataset said
+    plant_sizes: tuple[float, ...] | None = None  # Percentiles 10, 50 and 90 of sqrt(box area), in `tile`'s pixels
+    # Fingerprints of its training and validation photos: see utils/data/photo_sets.py
+    photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
 
     @property
     def fixed(self) -> bool:
@@ -43,6 +46,9 @@ class ModelInfo:
             "precision": self.precision,
         }
         own |= {"tile": self.tile, "tiled": self.tiled, "crops": None if self.crops is None else list(self.crops)}
+        own["plant_sizes"] = None if self.plant_sizes is None else list(self.plant_sizes)
+        # Without the unlabelled photos, which may be a megabyte.
+        own["photos"] = self.photos and {key: self.photos[key] for key in ("labeled", "val")}
         return shared | {"batch": self.batch or 1, "task": "detect"} | own
 
     @classmethod
@@ -82,7 +88,14 @@ class ModelInfo:
 def noted(get: Callable[[str], Any]) -> dict[str, Any]:
     """ModelInfo's last fields, which a file may lack."""
     crops = None if get("crops") is None else tuple(map(str, get("crops")))
-    return {"tile": int(get("tile") or 0) or None, "tiled": bool(get("tiled")), "crops": crops}
+    sizes = tuple(map(float, get("plant_sizes") or ()))
+    return {
+        "tile": int(get("tile") or 0) or None,
+        "tiled": bool(get("tiled")),
+        "crops": crops,
+        "plant_sizes": sizes if len(sizes) == 3 and sizes[1] > 0 else None,
+        "photos": get("photos"),
+    }
 
 
 def as_input(images: np.ndarray) -> np.ndarray:

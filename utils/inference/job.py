@@ -2,20 +2,18 @@
 
 import itertools
 import os
-import signal
-import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 import numpy as np
 
 from weedling.utils.canvas import Decoded
 from weedling.utils.class_choices import crop_classes, read_thresholds
-from weedling.utils.console import progress, say, warn
-from weedling.utils.errors import UserError, attempt
+from weedling.utils.console import progress, say, some, warn
+from weedling.utils.errors import UnreadableImage, UserError
 from weedling.utils.files import new_run_folder, write_skipped
 from weedling.utils.images import Picture, read_image, write_image
 from weedling.utils.inference.backends import open_backend
@@ -24,11 +22,13 @@ from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.outputs import Outputs, Result
+from weedling.utils.inference.scale import AutoDetector, with_tiles
 from weedling.utils.inference.sources import is_video, list_media, output_names
-from weedling.utils.inference.tiling import TiledDetector, tile_side, with_tiles
 from weedling.utils.inference.video import Live, Video, VideoWriter, is_live
+from weedling.utils.interrupts import Interrupts
 from weedling.utils.mapping.orthomosaic import Orthomosaic, is_orthomosaic
 from weedling.utils.mapping.survey import Survey
+from weedling.utils.optional import require
 from weedling.utils.parallel import ahead, threads_for
 from weedling.utils.runs import chosen_weights
 
@@ -41,8 +41,12 @@ def detect(options: DetectOptions) -> Path:
     live = is_live(options.source or "")
     if live and options.save_geojson:
         raise UserError("--save-geojson needs GeoTIFFs or photos with a GPS position, and a camera gives neither.")
+    if options.rate is not None and not options.save_geojson:
+        raise UserError("--rate is the dose of the spray map, so it needs --save-geojson.")
     files = [] if live else list_media(source)
-    many = len(files) == 1 and (is_video(files[0]) or options.tile is not None or is_orthomosaic(files[0]))
+    mosaics = set(filter(is_orthomosaic, files))
+    _require_packages(options, files, mosaics)
+    many = len(files) == 1 and (is_video(files[0]) or options.tile is not None or bool(mosaics))
     callers = threads_for(options.workers if many else len(files), options.workers)
     backend = open_backend(chosen_weights(options.weights), options.device, options.half, callers)
     names = backend.info.names
@@ -55,7 +59,8 @@ def detect(options: DetectOptions) -> Path:
         options.classes,
         least,
     )
-    detector = Detector(backend, options.imgsz, suppression, options.batch_size, options.workers)
+    plain = Detector(backend, options.imgsz, suppression, options.batch_size, options.workers)
+    detector = with_tiles(plain, options.tiles, options.train_gsd, options.gsd, confirm=options.save_geojson)
     survey = (
         Survey(names, crop_classes(names, options.crops, backend.info.crops), options) if options.save_geojson else None
     )
@@ -63,38 +68,70 @@ def detect(options: DetectOptions) -> Path:
     folder = new_run_folder(options.project, options.name, options.exist_ok, [source] * (not live and source.is_dir()))
     if any(parent.resolve().is_relative_to(folder.resolve()) for parent in {file.parent for file in files}):
         raise UserError(f"{folder} holds photos of --source, which results would replace. Give another --name.")
-    with Outputs(folder, options, names) as outputs:
-        job = _Job(detector, outputs, survey)
-        job.watch(camera) if camera else job.read(files)
-    if survey:
-        survey.write(folder)
-    say(f"{job.summary()} Saved in {folder}")
+    with Interrupts() as interrupts:
+        job = _Job(detector, Outputs(folder, options, names), survey, interrupts)
+        job.watch(camera) if camera else job.read(files, mosaics)
     return folder
 
 
-class _Job:
-    def __init__(self, detector: Detector, outputs: Outputs, survey: Survey | None) -> None:
-        self.outputs, self.options, self.survey = outputs, outputs.options, survey
-        self.plain, self.detector = detector, with_tiles(detector, outputs.options.tile)
-        self.skipped: dict[Path, str] = {}
-        self.counts, self.pictures, self.started = Counter[str](), 0, time.monotonic()
+def _require_packages(options: DetectOptions, files: list[Path], mosaics: set[Path]) -> None:
+    """Before any work, so that none is lost to a package that only the last step needs."""
+    if options.save_geojson:
+        require("shapefile", "--save-geojson", "pyshp")
+        require("matplotlib.figure", "--save-geojson", "matplotlib")
+    if mosaics:
+        require("rasterio", f"Reading {min(mosaics).name}")
+    if heif := next((file for file in files if file.suffix.lower() in (".heic", ".heif")), None):
+        require("pi_heif", f"Reading {heif.name}", "pi-heif")
 
-    def read(self, files: list[Path]) -> None:
+
+class _Job:
+    def __init__(self, detector: AutoDetector, outputs: Outputs, survey: Survey | None, interrupts: Interrupts) -> None:
+        self.detector, self.outputs, self.survey, self.interrupts = detector, outputs, survey, interrupts
+        self.options = outputs.options
+        self.skipped: dict[Path, str] = {}
+        self.limited: dict[str, None] = {}  # The sources that reached --max-det, in order
+        self.counts, self.pictures, self.started = Counter[str](), 0, time.monotonic()
+        self.files_done = 0
+
+    def read(self, files: list[Path], mosaics: set[Path]) -> None:
+        """An interrupt is raised again once the results so far are written. After an error there is no map."""
+        stop = None
+        try:
+            with self.outputs:
+                self._files(files, mosaics)
+        except KeyboardInterrupt as interrupt:
+            stop = interrupt
+        with self.interrupts.deferred():
+            write_skipped(self.outputs.folder, self.skipped)
+            stopped = f"Interrupted with {self.files_done} of {len(files)} files done." if stop else None
+            if self.survey:
+                self.survey.write(self.outputs.folder, list(self.detector.doubts.values()), stopped)
+            self._summarise(stopped)
+        if stop:
+            raise stop
+
+    def watch(self, camera: Live) -> None:
+        """Ctrl-C or SIGTERM is its normal end. Nothing is worked out ahead, so each result is of the newest frame."""
+        say(f"Watching {camera.name}. Ctrl-C stops.")
+        with suppress(KeyboardInterrupt), self.outputs, closing(iter(camera)) as frames:  # type: ignore[type-var]
+            detected = ((number, pixels, self.detector(pixels)) for number, pixels in frames)
+            self._frames(detected, camera.name, "camera", camera.rate)
+        self._summarise(None)
+
+    def _files(self, files: list[Path], mosaics: set[Path]) -> None:
         named = dict(zip(files, output_names(files), strict=True))
         shared = os.path.commonpath({file.parent for file in files})
         self.sources = {file: file.relative_to(shared).as_posix() for file in files}
-        large = {file for file in files if is_video(file) or is_orthomosaic(file)}
+        large = mosaics | set(filter(is_video, files))
         results = itertools.chain(
             self._photos({file: name for file, name in named.items() if file not in large}),
-            (
-                (file, attempt(self._video if is_video(file) else self._orthomosaic, file, name))
-                for file, name in named.items()
-                if file in large
-            ),
+            ((file, self._large_file(file, name)) for file, name in named.items() if file in large),
         )
         for file, outcome in progress(
             results, "detecting", total=len(files), unit="file", disable=len(files) <= LISTED
         ):
+            self.files_done += 1
             if isinstance(outcome, UserError):
                 self.skipped[file] = str(outcome)
                 if len(self.skipped) == len(files):
@@ -102,28 +139,22 @@ class _Job:
                 warn(f"Skipping a file. {outcome}")
             elif len(files) <= LISTED:
                 say(f"{file}: {outcome}")
-        write_skipped(self.outputs.folder, self.skipped)
 
-    def watch(self, camera: Live) -> None:
-        """Until Ctrl-C or SIGTERM. Nothing is worked out ahead, so each result is of the newest frame."""
-        say(f"Watching {camera.name}. Ctrl-C stops.")
-        main = threading.current_thread() is threading.main_thread()
-        previous = signal.signal(signal.SIGTERM, signal.default_int_handler) if main else None
-        try:
-            with closing(iter(camera)) as frames:  # type: ignore[type-var]
-                self._frames(
-                    ((n, pixels, self.detector(pixels)) for n, pixels in frames), camera.name, "camera", camera.rate
-                )
-        except KeyboardInterrupt:
-            pass
-        finally:
-            if main:
-                signal.signal(signal.SIGTERM, previous)
-
-    def summary(self) -> str:
+    def _summarise(self, stopped: str | None) -> None:
+        if self.limited:
+            consequence = ", and that ground is not marked clean" if self.survey else ""
+            warn(
+                f"--max-det {self.options.max_det} was reached in {some(list(self.limited), 3)}, so plants may be "
+                f"missing{consequence}. Raise it."
+            )
+        if doubts := list(self.detector.doubts.values()):
+            warn(some(doubts, 3))
+        if stopped:
+            warn(stopped)
         total = ", ".join(f"{count} {name}" for name, count in self.counts.most_common(12)) or "nothing"
         each = 1000 * (time.monotonic() - self.started) / max(self.pictures, 1)
-        return f"Found {total} in {self.pictures} image{'s' * (self.pictures != 1)}, at {each:.1f} ms each."
+        images = "1 image" if self.pictures == 1 else f"{self.pictures} images"
+        say(f"Found {total} in {images}, at {each:.1f} ms each. Saved in {self.outputs.folder}")
 
     def _photos(self, named: dict[Path, str]) -> Iterator[tuple[Path, Detections | UserError]]:
         options, outputs = self.options, self.outputs
@@ -138,17 +169,26 @@ class _Job:
             outputs.save(result, canvas)
             if canvas and not options.nosave:
                 suffix = ".jpg" if photo.suffix.lower() in (".heic", ".heif", ".mpo", ".jfif") else photo.suffix
-                name = result.name + suffix * (Path(result.name).name != photo.name or suffix != photo.suffix)
-                write_image(outputs.folder / name, outputs.drawn(canvas.pixels, found))
+                has_suffix = Path(result.name).name == photo.name and suffix == photo.suffix
+                name = result.name if has_suffix else result.name + suffix
+                write_image(outputs.path(name), outputs.drawn(canvas.pixels, found))
             return photo, result
 
         detected = zip(named, self.detector.stream(named), strict=True)
         for photo, result in ahead(save, detected, options.workers * needs_pixels):
             if isinstance(result, Result):
-                self._add(result)
-                if self.survey:
-                    self.survey.add_photo(photo, result)
+                with self.interrupts.deferred():
+                    self._add(result)
+                    if self.survey:
+                        self.survey.add_photo(photo, result)
             yield photo, result.found if isinstance(result, Result) else result
+
+    def _large_file(self, file: Path, name: str) -> str | Detections | UnreadableImage:
+        """Only a fault of the file is passed over. One of the model or the disk ends the run."""
+        try:
+            return self._video(file, name) if is_video(file) else self._orthomosaic(file, name)
+        except UnreadableImage as error:
+            return error
 
     def _video(self, file: Path, name: str) -> str:
         video, before = Video(file, self.options.vid_stride), self.pictures
@@ -162,27 +202,37 @@ class _Job:
     def _frames(
         self, frames: Iterator[tuple[int, np.ndarray, Detections]], source: str, name: str, rate: float
     ) -> None:
-        with closing(VideoWriter(self.outputs.folder / f"{name}.mp4", rate)) as writer:
+        with closing(VideoWriter(self.outputs.path(f"{name}.mp4"), rate)) as writer:
             for number, pixels, found in progress(frames, source, unit="frame"):
                 result = Result(source, name, number, found)
-                self.outputs.save(result, Decoded(Picture(pixels, found.size)))
-                self._add(result)
-                if not self.options.nosave:
-                    writer.write(self.outputs.drawn(pixels, found))
+                with self.interrupts.deferred():
+                    self.outputs.save(result, Decoded(Picture(pixels, found.size)))
+                    self._add(result)
+                    if not self.options.nosave:
+                        writer.write(self.outputs.drawn(pixels, found))
 
     def _orthomosaic(self, file: Path, name: str) -> Detections:
         with Orthomosaic(file) as mosaic:
-            found = TiledDetector(self.plain, tile_side(self.plain, self.options.tile)).on_canvas(mosaic)
-            result = Result(self.sources[file], name, None, found)
+            scan, stop = self.detector.scan(mosaic), None
+            try:
+                scan.run()
+            except KeyboardInterrupt as interrupt:
+                stop = interrupt
+            with self.interrupts.deferred():
+                result = Result(self.sources[file], name, None, scan.detections())
+                self._add(result, scan.reached_limit)
+                if self.survey:
+                    self.survey.add_orthomosaic(mosaic, result)
+            if stop:
+                raise stop
             self.outputs.save(result, mosaic)
-            self._add(result)
             if not self.options.nosave:
-                write_image(self.outputs.folder / f"{name}.jpg", self.outputs.drawn(mosaic.overview(), found))
-            if self.survey:
-                self.survey.add_orthomosaic(mosaic, result)
-        return found
+                write_image(self.outputs.path(f"{name}.jpg"), self.outputs.drawn(mosaic.overview(), result.found))
+        return result.found
 
-    def _add(self, result: Result) -> None:
+    def _add(self, result: Result, reached_limit: bool | None = None) -> None:
         self.outputs.add(result)
         self.counts.update(result.found.labels)
         self.pictures += 1
+        if len(result.found.unsurveyed) if reached_limit is None else reached_limit:
+            self.limited[result.source] = None

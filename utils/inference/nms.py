@@ -7,8 +7,6 @@ import numpy as np
 
 from weedling.utils.boxes import to_corners
 
-MAX_CANDIDATES = 30_000
-
 
 @dataclass(frozen=True)
 class Suppression:
@@ -45,7 +43,7 @@ def survivors(rows: np.ndarray, settings: Suppression) -> np.ndarray:
     if settings.classes is not None:
         wanted &= np.isin(classes, settings.classes)
     order = np.flatnonzero(wanted)
-    order = order[np.argsort(-scores[order], kind="stable")[:MAX_CANDIDATES]]
+    order = order[np.argsort(-scores[order], kind="stable")]
     groups = classes[order] * (not settings.agnostic)
     return order[greedy(to_corners(rows[order, :4]), groups, settings.iou_thres, settings.max_det)]
 

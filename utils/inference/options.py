@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 
 from weedling.utils.cli import COUNT, INDEX, SHARE, SIDE, TILE, number, option
+from weedling.utils.errors import UserError
 
 METRES = number(float, 0, 10_000)
+GSD = number(float, 0.0001, 10_000)
 
 
 @dataclass(frozen=True)
@@ -21,14 +23,25 @@ class _Inference:
     save_conf: bool = option(False, "end each row there with its score")
     tile: int | None = option(
         None,
-        "work in overlapping tiles of this many photo pixels, or with no number, at the scale that the model learnt",
+        "work in overlapping tiles of this many photo pixels, or with no number, at the scale that the model learnt "
+        "(default: only GeoTIFFs, and photos far larger than the training photos)",
         type=TILE,
         nargs="?",
         const=0,
     )
+    no_tile: bool = option(False, "run every image whole, however large it is")
+    train_gsd: float | None = option(None, "ground resolution of the training photos, in cm per pixel", type=GSD)
+    gsd: float | None = option(None, "that of these images (default: a GeoTIFF's own)", type=GSD)
     crops: tuple[str, ...] | None = option(None, "the classes not to spray (default: the dataset's `crops`)", nargs="*")
     name: str = option("exp", "this run's folder in --project")
     exist_ok: bool = option(False, "write over a run of that name")
+
+    @property
+    def tiles(self) -> int | None:
+        """--tile and --no-tile as the `tile` of `with_tiles`."""
+        if self.no_tile and self.tile is not None:
+            raise UserError("Give --tile or --no-tile, not both.")
+        return False if self.no_tile else self.tile
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ class DetectOptions(_Inference):
     conf_thres: float = option(0.25, "least score", "--conf", type=SHARE)
     thresholds: str | None = option(None, "least scores by class: the thresholds.yaml that val.py writes")
     iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=SHARE)
-    max_det: int = option(1000, "most boxes a photo", type=COUNT)
+    max_det: int = option(1000, "most boxes in a photo or tile", type=COUNT)
     classes: tuple[int, ...] | None = option(None, "keep only these classes", type=INDEX, nargs="+")
     agnostic_nms: bool = option(False, "let boxes of different classes suppress each other")
     save_format: int = option(0, "rows of --save-txt: 0 is centre and size, 1 is corners", type=int, choices=(0, 1))
@@ -51,6 +64,9 @@ class DetectOptions(_Inference):
     save_json: bool = option(False, "write every image's boxes to predictions.json")
     save_crop: bool = option(False, "write each box's pixels to crops/<class>/")
     save_geojson: bool = option(False, "write the plants' places to detections.geojson, and a spray map")
+    rate: float | None = option(
+        None, "the spray map's dose, in the terminal's unit (default: no rate column)", type=number(float, 0.001, 1e6)
+    )
     cell: float = option(1.0, "side of the spray map's cells, in metres", type=number(float, 0.01))
     buffer: float = option(0.25, "metres to spray around a weed; never less than --position-error", type=METRES)
     position_error: float | None = option(

@@ -16,6 +16,7 @@ from weedling.utils.drawing import captions, draw_boxes
 from weedling.utils.images import write_image
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.options import DetectOptions
+from weedling.utils.inference.survey_files import SurveyFiles
 
 COLUMNS = ("Image Name", "Prediction", "Confidence", "Frame", "Left", "Top", "Right", "Bottom")  # YOLOv5's, then ours
 
@@ -38,6 +39,9 @@ class Outputs(contextlib.ExitStack):
     def __init__(self, folder: Path, options: DetectOptions, names: tuple[str, ...]) -> None:
         super().__init__()
         self.folder, self.options, self._class_folders = folder, options, _folder_names(names)
+        files = SurveyFiles(folder, options.save_geojson)
+        files.remove_earlier()
+        self.path = files.path
         if options.save_crop:
             shutil.rmtree(folder / "crops", ignore_errors=True)
         self._csv = self._open("predictions.csv", "utf-8-sig") if options.save_csv else None
@@ -53,14 +57,13 @@ class Outputs(contextlib.ExitStack):
         """A result's own files. Only --save-crop needs the canvas."""
         found, options = result.found, self.options
         if options.save_txt:
+            self.path(f"labels/{result.stem}.txt")  # Lists it for a survey.
             save_rows(self.folder, result.stem, found.yolo_rows(options.save_conf, options.save_format == 1))
         if options.save_crop and canvas:
             boxes = np.hstack([np.floor(found.boxes[:, :2]), np.ceil(found.boxes[:, 2:])]).astype(int)
             for number, (box, index) in enumerate(zip(boxes, found.classes, strict=True), 1):
                 if (pixels := canvas.window(box)) is not None:
-                    write_image(
-                        self.folder / "crops" / self._class_folders[index] / f"{result.stem}-{number}.jpg", pixels
-                    )
+                    write_image(self.path(f"crops/{self._class_folders[index]}/{result.stem}-{number}.jpg"), pixels)
 
     def drawn(self, pixels: np.ndarray, found: Detections) -> np.ndarray:
         """The pixels, which may be smaller than the photo, with its boxes."""
@@ -82,6 +85,7 @@ class Outputs(contextlib.ExitStack):
             csv.writer(self._csv).writerows(rows)
         if self._json:
             entry = {"source": result.source, "frame": result.frame, "width": found.size[0], "height": found.size[1]}
+            entry |= {"tile": found.tile, "unsurveyed": found.unsurveyed.tolist()}
             listed = [dict(zip(("name", "class", "confidence", "box"), plant, strict=True)) for plant in plants]
             self._json.write(self._separator + json.dumps(entry | {"labelled_by": "model", "detections": listed}))
             self._separator = ",\n"

@@ -1,4 +1,4 @@
-"""Detecting in large frames, tile by tile, at the scale that the model was trained at."""
+"""Detecting in a large image tile by tile."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -9,7 +9,7 @@ from weedling.utils.canvas import Canvas, Decoded, as_tile, shrunk_canvas
 from weedling.utils.errors import UserError, attempt
 from weedling.utils.images import Picture
 from weedling.utils.inference.detections import Detections
-from weedling.utils.inference.detector import Detector
+from weedling.utils.inference.detector import Detector, call_on_stream
 from weedling.utils.parallel import ahead
 from weedling.utils.tiles import merge, windows
 
@@ -21,52 +21,59 @@ class TiledDetector:
         self.detector, self.side, self.names, self.backend = detector, side, detector.names, detector.backend
 
     def __call__(self, images: Any) -> Any:
-        if isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4:
-            return [self(image) for image in images]
-        return self.on_canvas(self._decode(images))
+        return call_on_stream(self.stream, images)
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
         decoded = ahead(lambda image: attempt(self._decode, image), images, 1)
-        return (each if isinstance(each, UserError) else self.on_canvas(each) for each in decoded)
-
-    def on_canvas(self, canvas: Canvas) -> Detections:
-        tiles, shown = windows(canvas.size, self.side), []
-
-        def pictures() -> Iterator[Picture]:
-            for index, tile in enumerate(tiles):
-                if (pixels := canvas.window(tile)) is not None:
-                    shown.append(index)
-                    yield as_tile(pixels, tile, self.side)
-
-        found = [np.zeros((0, 6))] * len(tiles)
-        for place, result in enumerate(self.detector.stream(pictures())):
-            assert isinstance(result, Detections)
-            tile = tiles[shown[place]]
-            boxes = np.minimum(result.boxes + np.tile(tile[:2], 2), np.tile(tile[2:], 2))
-            found[shown[place]] = np.column_stack([boxes, result.scores, result.classes])[
-                (boxes[:, 2:] > boxes[:, :2]).all(1)
-            ]
-        rows = merge(tiles, found)
-        return Detections(
-            rows[:, :4].astype(np.float32),
-            rows[:, 4].astype(np.float32),
-            rows[:, 5].astype(np.int64),
-            self.names,
-            canvas.size,
+        return (
+            each if isinstance(each, UserError) else TileScan(self.detector, each, self.side).run().detections()
+            for each in decoded
         )
 
     def _decode(self, image: object) -> Decoded:
         return shrunk_canvas(image, max(self.detector.shape) / self.side)
 
 
-def tile_side(detector: Detector, tile: int | None) -> int:
-    """The side that --tile means: its number, or for 0, the size of the photos or tiles that the model learnt from."""
-    info = detector.backend.info
-    return tile or round((info.tile or max(info.shape)) * max(detector.shape) / max(info.shape))
+class TileScan:
+    """One pass over a canvas's tiles. If `run` is interrupted, `detections` has what was found until then."""
 
+    def __init__(self, detector: Detector, canvas: Canvas, side: int) -> None:
+        self.detector, self.canvas, self.side = detector, canvas, side
+        self._tiles = windows(canvas.size, side)
+        self._rows = [np.zeros((0, 6))] * len(self._tiles)
+        self._complete = np.zeros(len(self._tiles), bool)  # Blank, or searched without reaching max_det
+        self.reached_limit = False
 
-def with_tiles(detector: Detector, tile: int | None) -> Detector | TiledDetector:
-    """A model that learnt from tiles uses them without being asked."""
-    if tile is None and not detector.backend.info.tiled:
-        return detector
-    return TiledDetector(detector, tile_side(detector, tile))
+    def run(self) -> "TileScan":
+        sent: list[int] = []
+
+        def pictures() -> Iterator[Picture]:
+            for index, tile in enumerate(self._tiles):
+                if (pixels := self.canvas.window(tile)) is None:
+                    self._complete[index] = True
+                else:
+                    sent.append(index)
+                    yield as_tile(pixels, tile, self.side)
+
+        for place, found in enumerate(self.detector.stream(pictures())):
+            assert isinstance(found, Detections)
+            index = sent[place]
+            tile = self._tiles[index]
+            boxes = np.minimum(found.boxes + np.tile(tile[:2], 2), np.tile(tile[2:], 2))
+            inside = (boxes[:, 2:] > boxes[:, :2]).all(1)
+            self._rows[index] = np.column_stack([boxes, found.scores, found.classes])[inside]
+            self._complete[index] = not len(found.unsurveyed)
+            self.reached_limit |= not self._complete[index]
+        return self
+
+    def detections(self) -> Detections:
+        rows = merge(self._tiles, self._rows, self._complete)
+        return Detections(
+            rows[:, :4].astype(np.float32),
+            rows[:, 4].astype(np.float32),
+            rows[:, 5].astype(np.int64),
+            self.detector.names,
+            self.canvas.size,
+            self.side,
+            self._tiles[~self._complete],
+        )

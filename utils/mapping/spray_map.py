@@ -2,8 +2,10 @@
 
 import io
 import json
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +16,6 @@ from weedling.utils.optional import require
 
 UNSURVEYED, CLEAN, SPRAY = range(3)
 STATUSES = ("not surveyed", "clean", "spray")
-RATES = (None, 0, 100)  # Percent. Where nothing is known, a terminal applies its own default.
 COLOURS = ("#bdbdbd", "#f3efe2", "#d7301f")
 MOST_CELLS = 4_000_000
 WGS84_TEXT = (
@@ -59,31 +60,32 @@ class SprayMap:
         """In square metres."""
         return dict(zip(STATUSES, (np.bincount(self.status.ravel(), minlength=3) * self.cell**2).tolist(), strict=True))
 
-    def write(self, stem: Path, note: str) -> None:
+    def write(self, stem: Path, rate: float | None, scale_confirmed: bool, note: str, warnings: list[str]) -> None:
+        """A terminal takes any numeric column for a dose and an empty one for 0, and applies its default rate only
+        outside every polygon. So the Shapefile has no number but `rate`, and no ground that was not surveyed."""
         shapefile = require("shapefile", "A Shapefile", "pyshp")
         parts = {suffix: io.BytesIO() for suffix in ("shp", "shx", "dbf")}
-        features = []
+        scale, features = "confirmed" if scale_confirmed else "unconfirmed", []
         with shapefile.Writer(shapeType=shapefile.POLYGON, **parts) as shapes:
             shapes.field("status", "C", 12)
-            shapes.field("rate", "N", 5)
+            shapes.field("scale", "C", 12)
+            if rate is not None:
+                shapes.field("rate", "N", 12, 3)
             for status, ring in self._runs():
-                shapes.poly([ring[::-1]])  # Clockwise there, and the other way in GeoJSON
-                shapes.record(STATUSES[status], RATES[status])
+                properties: dict[str, Any] = {"status": STATUSES[status], "scale": scale}
+                if rate is not None:
+                    properties["rate"] = {UNSURVEYED: None, CLEAN: 0, SPRAY: rate}[status]
                 geometry = {"type": "Polygon", "coordinates": [ring]}
-                features.append(
-                    {
-                        "type": "Feature",
-                        "geometry": geometry,
-                        "properties": {"status": STATUSES[status], "rate": RATES[status]},
-                    }
-                )
+                features.append({"type": "Feature", "geometry": geometry, "properties": properties})
+                if status != UNSURVEYED:
+                    shapes.poly([ring[::-1]])  # Clockwise there, and the other way in GeoJSON
+                    shapes.record(**properties)
         for suffix, part in parts.items():
             write_whole(stem.with_suffix(f".{suffix}"), part.getvalue())
         write_whole(stem.with_suffix(".prj"), WGS84_TEXT)
-        write_whole(
-            stem.with_suffix(".geojson"), json.dumps({"type": "FeatureCollection", "note": note, "features": features})
-        )
-        self._draw(stem.with_suffix(".png"))
+        content = {"type": "FeatureCollection", "note": note, "warnings": warnings, "features": features}
+        write_whole(stem.with_suffix(".geojson"), json.dumps(content))
+        self._draw(stem.with_suffix(".png"), warnings)
 
     def _runs(self) -> Iterator[tuple[int, list[list[float]]]]:
         """Neighbours in a row that are alike make one rectangle, since terminals take only so many shapes."""
@@ -92,7 +94,7 @@ class SprayMap:
             for first, last in zip(starts, np.append(starts[1:], len(statuses)) - 1, strict=True):
                 yield int(statuses[first]), corners[[first, last, last, first, first], [0, 1, 2, 3, 0]].tolist()
 
-    def _draw(self, file: Path) -> None:
+    def _draw(self, file: Path, warnings: list[str]) -> None:
         from matplotlib.colors import ListedColormap
         from matplotlib.figure import Figure
         from matplotlib.patches import Patch
@@ -109,4 +111,7 @@ class SprayMap:
             for colour, (name, size) in zip(COLOURS, self.areas().items(), strict=True)
         ]
         figure.legend(handles=keys[::-1], loc="outside upper center", ncols=3)
+        if warnings:
+            lines = [textwrap.fill(warning, 115) for warning in warnings]
+            figure.supxlabel("\n".join(lines), color=COLOURS[SPRAY], fontsize=10, parse_math=False)
         save_figure(figure, file)

@@ -18,14 +18,13 @@ from weedling.utils.inference.outputs import Result
 from weedling.utils.mapping.ground import Plane
 from weedling.utils.mapping.orthomosaic import Orthomosaic
 from weedling.utils.mapping.spray_map import CLEAN, SPRAY, SprayMap
-from weedling.utils.optional import require
+from weedling.utils.tiles import overlap_test
 
 PHOTO_ERROR, ORTHOMOSAIC_ERROR = 5.0, 1.0  # Metres, when neither the file nor the user says
 PHOTO_NOTE = (
     "A point whose position is `photo` is where the camera was, to a few metres, and not where the plant is. "
     "One whose position is `geotiff` is the middle of the plant's box."
 )
-MAP_SUFFIXES = (".geojson", ".shp", ".shx", ".dbf", ".prj", ".png")
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +37,11 @@ class Placed:
     radii: np.ndarray  # [N] metres from its point within which a plant lies, if the position is right
     error: float  # Of the position, in metres
     outline: np.ndarray  # [M, 2] the image's corners, or a photo's position
-    covers: Callable[[np.ndarray], np.ndarray] | None
+    covers: Callable[[np.ndarray], np.ndarray] | None  # Whether a mosaic's patches [N, 4, 2] were searched
 
 
 class Survey:
     def __init__(self, names: tuple[str, ...], crops: tuple[str, ...] | None, options: DetectOptions) -> None:
-        require("shapefile", "--save-geojson", "pyshp")
         self.names, self.crops, self.options = names, crops, options
         self.placed: list[Placed] = []
         self.unplaced: list[str] = []
@@ -64,16 +62,32 @@ class Survey:
         points, plane = mosaic.to_degrees(to_centred(boxes)[:, :2]), Plane(*outline[0])
         radii = np.hypot(*(plane.to_metres(mosaic.to_degrees(boxes[:, :2])) - plane.to_metres(points)).T)
         error = ORTHOMOSAIC_ERROR if self.options.position_error is None else self.options.position_error
-        self.placed.append(Placed(result, "geotiff", points, radii, error, outline, mosaic.covers))
+        is_unsurveyed = overlap_test(result.found.unsurveyed)
 
-    def write(self, folder: Path) -> None:
-        for suffix in MAP_SUFFIXES:  # An earlier run's map must not pass for this one's.
-            (folder / f"spray_map{suffix}").unlink(missing_ok=True)
+        def covers(corners: np.ndarray) -> np.ndarray:
+            covered = mosaic.covers(corners)
+            if len(result.found.unsurveyed) and covered.any():
+                pixels = mosaic.to_pixels(corners[covered].reshape(-1, 2)).reshape(-1, 4, 2)
+                covered[covered] = ~is_unsurveyed(np.hstack([pixels.min(1), pixels.max(1)]))
+            return covered
+
+        self.placed.append(Placed(result, "geotiff", points, radii, error, outline, covers))
+
+    def write(self, folder: Path, doubts: list[str], stopped: str | None) -> None:
+        """`doubts` are about the images' scale, and `stopped` says how far an interrupted run got."""
+        warnings = [some(doubts, 3)] if doubts else []
+        if stopped:
+            warnings.append(f"{stopped} The rest of the ground is not surveyed.")
+        if any(len(each.result.found.unsurveyed) for each in self.placed) and not stopped:
+            warnings.append(f"Ground where --max-det {self.options.max_det} was reached is not marked clean.")
         features = [feature for each in self.placed for feature in self._features(each)]
         write_whole(
             folder / "detections.geojson",
-            json.dumps({"type": "FeatureCollection", "note": PHOTO_NOTE, "features": features}),
+            json.dumps({"type": "FeatureCollection", "note": PHOTO_NOTE, "warnings": warnings, "features": features}),
         )
+        if stopped and not self.placed:
+            warn("No spray map was made, since no ground had been surveyed yet.")
+            return
         if not self.placed:
             raise UserError(
                 f"Nothing can be mapped: none of {some(self.unplaced, 3)} has a GPS position or a coordinate system."
@@ -87,14 +101,12 @@ class Survey:
         except UserError as error:
             warn(f"No spray map was made. {error}")
             return
-        grid.write(
-            folder / "spray_map",
-            f"From a model's detections. Left out as crops: {', '.join(self.crops or ()) or 'none'}.",
-        )
-        say(
-            "Spray map: "
-            f"{', '.join(f'{size:,.0f} square metres {name}' for name, size in reversed(grid.areas().items()))}."
-        )
+        note = f"From a model's detections. Left out as crops: {', '.join(self.crops or ()) or 'none'}."
+        grid.write(folder / "spray_map", self.options.rate, not doubts, note, warnings)
+        areas = ", ".join(f"{size:,.0f} square metres {name}" for name, size in reversed(grid.areas().items()))
+        say(f"Spray map: {areas}.")
+        if self.options.rate is None:
+            say("The Shapefile has no rate column. For a sprayer's terminal, give the dose with --rate.")
 
     def _features(self, placed: Placed) -> list[dict[str, Any]]:
         found = placed.result.found
@@ -138,7 +150,8 @@ class Survey:
             if each.covers:
                 for row, statuses in enumerate(grid.status):
                     statuses[each.covers(grid.corners(row))] = CLEAN
-            elif (sure := options.footprint / 2 - each.error) > 0:  # What it shows wherever exactly it was taken
+            elif (sure := options.footprint / 2 - each.error) > 0 and not len(each.result.found.unsurveyed):
+                # The ground that it shows wherever exactly it was taken
                 grid.mark(plane.to_metres(each.outline[0]), sure, CLEAN)
         for east, north, radius in np.concatenate(discs):
             grid.mark(np.array([east, north]), radius, SPRAY)

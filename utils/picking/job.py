@@ -17,8 +17,8 @@ from weedling.utils.images import read_image, write_image
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import Suppression
+from weedling.utils.inference.scale import with_tiles
 from weedling.utils.inference.sources import is_video, list_media, output_names
-from weedling.utils.inference.tiling import with_tiles
 from weedling.utils.inference.video import Video
 from weedling.utils.parallel import ahead, spread
 from weedling.utils.picking.choosing import Plants, ranked

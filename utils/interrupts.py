@@ -1,0 +1,49 @@
+"""Stopping on Ctrl-C or SIGTERM without leaving a file half written."""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM)
+FORCED_AFTER = 3  # Signals. This many stop even the code that is being protected.
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM. `status` is the exit status that shells give a process that the signal ended."""
+
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.status = 128 + number
+
+
+class Interrupts(contextlib.ExitStack):
+    """While this is entered in the main thread, both signals raise `Interrupted`, once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._received: list[int] = []
+        self._deferring = False
+
+    def __enter__(self) -> "Interrupts":
+        if threading.current_thread() is threading.main_thread():
+            for number in SIGNALS:
+                self.callback(signal.signal, number, signal.signal(number, self._receive))
+        return self
+
+    @contextlib.contextmanager
+    def deferred(self) -> Iterator[None]:
+        """A signal that comes during this block is raised at its end."""
+        earlier, self._deferring = bool(self._received), True
+        try:
+            yield
+        finally:
+            self._deferring = False
+        if self._received and not earlier:
+            raise Interrupted(self._received[0])
+
+    def _receive(self, number: int, _: Any) -> None:
+        self._received.append(number)
+        if len(self._received) >= FORCED_AFTER or (len(self._received) == 1 and not self._deferring):
+            raise Interrupted(number)
