@@ -106,7 +106,7 @@ class _Job:
             write_skipped(self.outputs.folder, self.skipped)
             stopped = f"Interrupted with {self.files_done} of {len(files)} files done." if stop else None
             if self.survey:
-                self.survey.write(self.outputs.folder, list(self.detector.doubts.values()), stopped)
+                self.survey.write(self.outputs.folder, self.detector.doubts(), stopped)
             self._summarise(stopped)
         if stop:
             raise stop
@@ -147,8 +147,8 @@ class _Job:
                 f"--max-det {self.options.max_det} was reached in {some(list(self.limited), 3)}, so plants may be "
                 f"missing{consequence}. Raise it."
             )
-        if doubts := list(self.detector.doubts.values()):
-            warn(some(doubts, 3))
+        for doubt in self.detector.doubts():
+            warn(doubt)
         if stopped:
             warn(stopped)
         total = ", ".join(f"{count} {name}" for name, count in self.counts.most_common(12)) or "nothing"

@@ -26,6 +26,7 @@ TOLERANCE = 2  # The factor by which a scale may differ from the training photos
 MOST_RESAMPLING = 32  # A stated resolution that differs by more is taken for a mistake of units
 SAMPLE_PHOTOS = 4  # Of one size, that are probed before any of them is run
 SCORING_THRESHOLD = 0.1  # Scoring and picking use this threshold or less, at which reaching max_det is normal.
+LISTED_DOUBTS = 3
 LARGEST_PROBED = 4096  # Tile side in a mosaic, whose windows are read at full resolution
 
 Size = tuple[int, int]
@@ -62,7 +63,7 @@ class AutoDetector:
         report: Callable[[str], None],
     ) -> None:
         self.detector, self.names, self.backend = detector, detector.names, detector.backend
-        self.doubts: dict[tuple[str, int | None], str] = {}  # By the images' description and their tiles' side
+        self._doubts: dict[tuple[str, int | None], str] = {}  # By the images' description and their tiles' side
         self._tile, self._train_gsd, self._gsd, self._confirm, self._report = tile, train_gsd, gsd, confirm, report
         info = self.backend.info
         self._trained_side = info.tile or max(info.shape)
@@ -101,6 +102,13 @@ class AutoDetector:
         scale = self._choose(mosaic.size, gsd, probe.estimate(), is_mosaic=True)
         self._announce(str(mosaic.file), gsd, scale)
         return TileScan(self.detector, mosaic, scale.side or max(mosaic.size))
+
+    def doubts(self) -> list[str]:
+        """A few sentences on the images so far whose scale is not confirmed."""
+        doubts = list(self._doubts.values())
+        if len(doubts) > LISTED_DOUBTS:
+            return [*doubts[:LISTED_DOUBTS], f"Nor is the scale of {len(doubts) - LISTED_DOUBTS} more confirmed."]
+        return doubts
 
     def _kind(self, image: object) -> Path | Size | None:
         """A mosaic's path, the size of a photo whose scale must be chosen or checked, or None for any other."""
@@ -201,13 +209,13 @@ class AutoDetector:
         else:
             parts.append(f"tiles of {scale.side} px" + (f" ({scale.side * gsd / 100:.3g} m)" if gsd else ""))
         self._report_once(f"{images}: {', '.join(parts)}, {scale.reason}.")
-        self.doubts.pop((images, scale.side), None)
+        self._doubts.pop((images, scale.side), None)
         if scale.doubt:
             doubt = f"{images}: the scale is not confirmed, so plants may be missed: {scale.doubt}."
             if not self._stated(gsd):
                 flags = "--train-gsd" if gsd else "--train-gsd and --gsd"
                 doubt += f" State the ground resolution with {flags}."
-            self.doubts[images, scale.side] = doubt
+            self._doubts[images, scale.side] = doubt
             self._report_once(f"WARNING: {doubt}")
 
     def _stated(self, gsd: float | None) -> float | None:

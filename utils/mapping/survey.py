@@ -75,7 +75,7 @@ class Survey:
 
     def write(self, folder: Path, doubts: list[str], stopped: str | None) -> None:
         """`doubts` are about the images' scale, and `stopped` says how far an interrupted run got."""
-        warnings = [some(doubts, 3)] if doubts else []
+        warnings = list(doubts)
         if stopped:
             warnings.append(f"{stopped} The rest of the ground is not surveyed.")
         if any(len(each.result.found.unsurveyed) for each in self.placed) and not stopped:
