@@ -88,6 +88,15 @@ def test_a_photo_that_reached_max_det_is_not_clean(use, tmp_path, caplog):
     assert weedling.load("x", max_det=2)(file).unsurveyed.tolist() == [[0, 0, 128, 96]] and "limit of 2" in caplog.text
 
 
+def test_a_photo_with_transparent_ground_is_not_clean(use, tmp_path):
+    use(Squares())
+    pixels, point = np.dstack([scene((128, 96)), np.full((96, 128), 255, np.uint8)]), [(-60.25, -33.5)]
+    for alpha, status in ((255, "clean"), (0, "not surveyed")):
+        pixels[30:70, 40:90, 3] = alpha
+        located(file := tmp_path / "a.webp", pixels, 0.0)
+        assert statuses_at(run("detect", f"{SURVEY} --footprint 3", source=file), np.add(point, 1e-6)) == [status]
+
+
 def test_a_plant_cut_by_a_seam_is_kept_when_the_other_tile_is_incomplete():
     tiles, found = windows((200, 128), 128), [np.array([[110, 50, 128, 60, 0.9, 1]]), np.zeros((0, 6))]
     assert len(merge(tiles, found, np.array([True, True]))) == 0
@@ -142,6 +151,12 @@ def test_ordinary_photos_cost_one_pass_each(use, caplog):
     assert backend.images == 2 and not caplog.text
     weedling.load("x")(scene((384, 200)))
     assert backend.images == 3 and "give --tile" in caplog.text
+
+
+def test_a_large_photo_among_small_ones_is_tiled(use):
+    use(Squares((8, 45), plant_sizes=TRAINED))
+    small = plot()[:128, :128]
+    assert [len(each) for each in weedling.load("x")([small, small, plot(), small, plot()])] == [1, 1, 49, 1, 49]
 
 
 @pytest.mark.parametrize(

@@ -26,10 +26,11 @@ from weedling.utils.inference.scale import AutoDetector, with_tiles
 from weedling.utils.inference.sources import is_video, list_media, output_names
 from weedling.utils.inference.video import Live, Video, VideoWriter, is_live
 from weedling.utils.interrupts import Interrupts
-from weedling.utils.mapping.orthomosaic import Orthomosaic, is_orthomosaic
+from weedling.utils.mapping.orthomosaic import Orthomosaic
 from weedling.utils.mapping.survey import Survey
 from weedling.utils.optional import require
 from weedling.utils.parallel import ahead, threads_for
+from weedling.utils.rasters.headers import Header, read_header
 from weedling.utils.runs import chosen_weights
 
 LISTED = 50  # Up to this many files get a line each, and more get a progress bar
@@ -44,8 +45,9 @@ def detect(options: DetectOptions) -> Path:
     if options.rate is not None and not options.save_geojson:
         raise UserError("--rate is the dose of the spray map, so it needs --save-geojson.")
     files = [] if live else list_media(source)
-    mosaics = set(filter(is_orthomosaic, files))
-    _require_packages(options, files, mosaics)
+    headers = {file: read_header(file) for file in files if not is_video(file)}
+    mosaics = {file for file, header in headers.items() if header.georeferenced}
+    _require_packages(options, headers)
     many = len(files) == 1 and (is_video(files[0]) or options.tile is not None or bool(mosaics))
     callers = threads_for(options.workers if many else len(files), options.workers)
     backend = open_backend(chosen_weights(options.weights), options.device, options.half, callers)
@@ -74,14 +76,14 @@ def detect(options: DetectOptions) -> Path:
     return folder
 
 
-def _require_packages(options: DetectOptions, files: list[Path], mosaics: set[Path]) -> None:
+def _require_packages(options: DetectOptions, headers: dict[Path, Header]) -> None:
     """Before any work, so that none is lost to a package that only the last step needs."""
     if options.save_geojson:
         require("shapefile", "--save-geojson", "pyshp")
         require("matplotlib.figure", "--save-geojson", "matplotlib")
-    if mosaics:
-        require("rasterio", f"Reading {min(mosaics).name}")
-    if heif := next((file for file in files if file.suffix.lower() in (".heic", ".heif")), None):
+    if raster := next((file for file, header in headers.items() if header.georeferenced or header.needs_gdal), None):
+        require("rasterio", f"Reading {raster.name}")
+    if heif := next((file for file in headers if file.suffix.lower() in (".heic", ".heif")), None):
         require("pi_heif", f"Reading {heif.name}", "pi-heif")
 
 

@@ -69,6 +69,8 @@ class AutoDetector:
         self._trained_side = info.tile or max(info.shape)
         self._native = round(self._trained_side * min(detector.shape) / max(info.shape))
         self.side = None if tile is False or (tile is None and not info.tiled) else tile or self._native  # If fixed
+        self._fixed = tile is not None or info.tiled
+        self._expect_small = False  # Then the next photo's header is not read, which would slow a fast model.
         self._limit_matters = detector.suppression.conf_thres > SCORING_THRESHOLD
         self._series: dict[Size, _Series] = {}
         self._reported: set[str] = set()
@@ -82,7 +84,7 @@ class AutoDetector:
             if isinstance(key, Path):
                 results: Iterable[Detections | UserError] = (self._mosaic(key) for _ in group)
             elif key is None:
-                results = self._runner(self.side).stream(group)
+                results = (self._runner(self.side).stream if self._fixed else self._whole)(group)
             else:
                 results = self._photos(key, group)
             for found in results:
@@ -115,18 +117,29 @@ class AutoDetector:
         if isinstance(image, str | os.PathLike) and is_orthomosaic(Path(image)):
             return Path(image)
         checked = self._confirm or self._stated(self._gsd)
-        if not checked and (self._tile is not None or self.side):
+        if not checked and (self._fixed or self._expect_small):
             return None
         if isinstance(size := attempt(_size_of, image), UserError):
             return None
         if checked or self._enlargement(size) > FAR_LARGER:
             return size
+        self._expect_small = self._enlargement(size) <= TOLERANCE
         if self._enlargement(size) > TOLERANCE:
             self._report_once(
                 f"Images of over {TOLERANCE} and up to {FAR_LARGER} times the training photos' {self._trained_side} px "
                 "are run whole. If they show more ground than those did, give --tile."
             )
         return None
+
+    def _whole(self, photos: Iterator[object]) -> Iterator[Detections | UserError]:
+        """A photo that turns out to be far larger than expected is run again."""
+        photos, copies = itertools.tee(photos)
+        for photo, found in zip(photos, self.detector.stream(copies), strict=True):
+            if isinstance(found, Detections) and self._enlargement(found.size) > TOLERANCE:
+                self._expect_small = False
+                if isinstance(size := self._kind(photo), tuple):
+                    found = next(self._photos(size, iter([photo])))
+            yield found
 
     def _mosaic(self, file: Path) -> Detections | UserError:
         try:
@@ -149,7 +162,7 @@ class AutoDetector:
                 yield found
 
     def _check(self, series: _Series, size: Size, samples: list[object]) -> None:
-        undecided = self._tile is None and not self.side and self._enlargement(size) > FAR_LARGER
+        undecided = not self._fixed and self._enlargement(size) > FAR_LARGER
         probing = self._can_confirm(self._gsd) or (undecided and not self._stated(self._gsd))
         series.settled, estimate = not probing, None
         for sample in samples:

@@ -12,7 +12,7 @@ from weedling.utils.boxes import to_centred
 from weedling.utils.console import say, some, warn
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
-from weedling.utils.images import gps_position
+from weedling.utils.images import gps_position, has_gaps
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.outputs import Result
 from weedling.utils.mapping.ground import Plane
@@ -38,6 +38,7 @@ class Placed:
     error: float  # Of the position, in metres
     outline: np.ndarray  # [M, 2] the image's corners, or a photo's position
     covers: Callable[[np.ndarray], np.ndarray] | None  # Whether a mosaic's patches [N, 4, 2] were searched
+    searched_radius: float = 0.0  # Metres around a photo's position that were searched, wherever exactly it was taken
 
 
 class Survey:
@@ -54,7 +55,11 @@ class Survey:
         error = (stated or PHOTO_ERROR) if self.options.position_error is None else self.options.position_error
         count, size = len(result.found), result.found.size
         radii = np.full(count, self.options.footprint * np.hypot(*size) / min(size) / 2)
-        self.placed.append(Placed(result, "photo", np.tile(point, (count, 1)), radii, error, np.array([point]), None))
+        searched = self.options.footprint / 2 - error
+        if searched <= 0 or len(result.found.unsurveyed) or has_gaps(photo):
+            searched = 0.0
+        points = np.tile(point, (count, 1))
+        self.placed.append(Placed(result, "photo", points, radii, error, np.array([point]), None, searched))
 
     def add_orthomosaic(self, mosaic: Orthomosaic, result: Result) -> None:
         boxes = result.found.boxes.astype(float)
@@ -150,9 +155,8 @@ class Survey:
             if each.covers:
                 for row, statuses in enumerate(grid.status):
                     statuses[each.covers(grid.corners(row))] = CLEAN
-            elif (sure := options.footprint / 2 - each.error) > 0 and not len(each.result.found.unsurveyed):
-                # The ground that it shows wherever exactly it was taken
-                grid.mark(plane.to_metres(each.outline[0]), sure, CLEAN)
+            elif each.searched_radius:
+                grid.mark(plane.to_metres(each.outline[0]), each.searched_radius, CLEAN)
         for east, north, radius in np.concatenate(discs):
             grid.mark(np.array([east, north]), radius, SPRAY)
         return grid
