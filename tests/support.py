@@ -46,8 +46,9 @@ def shell(script, flags="", env=None, **values):
     return subprocess.run(command(script, flags, **values), capture_output=True, text=True, env=env, timeout=300)
 
 
-def small_field(folder, train=12, val=4):
-    return write_field(folder, train, val, size=(128, 96))
+def small_field(folder, train=12, val=4, seed=0):
+    """With seed 0, the training photos are those that the `trained` fixture learnt from."""
+    return write_field(folder, train, val, size=(128, 96), seed=seed)
 
 
 def photo(file, size=(200, 100), **saving):

@@ -149,7 +149,7 @@ def test_with_nothing_held_out_the_run_says_that_it_has_no_estimate(trained, tmp
 
 
 def test_a_few_held_out_photos_give_a_range(trained, tmp_path):
-    small_field(tmp_path / "set", 40, 0)
+    small_field(tmp_path / "set", 40, 0, seed=2)
     data = write(tmp_path / "set/own.yaml", {"train": "images", "names": ["crop", "broadleaf_weed", "grass_weed"]})
     summary = run("train", SHORT, data=data, weights=trained)
     assert summary["AP_interval"][0] < summary["AP"] < summary["AP_interval"][1]

@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pathlib import Path
+from urllib.parse import unquote
 
 import numpy as np
 import pytest
@@ -15,9 +16,12 @@ from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.records import Record
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
+from weedling.utils.images import write_image
 from weedling.utils.inference.detections import Detections
 from weedling.utils.metrics import Evaluation
 from weedling.utils.picking.choosing import Plants, doubt, ranked
+from weedling.utils.picking.practice import Options, practise
+from weedling.utils.runs import saved_lists
 from weedling.utils.sprayer import Sprayer
 from weedling.utils.ssod.foundation import sample
 
@@ -122,10 +126,13 @@ def test_two_rounds_of_picking_labelling_and_training(hub, trained, tmp_path):
     assert first == [Path(line) for line in Path("runs/pick/exp/picked.txt").read_text().splitlines()]
 
     tasks = json.loads(Path("runs/pick/exp/label_studio.json").read_text())
+    served = [Path("runs/pick") / unquote(task["data"]["image"].partition("?d=")[2]) for task in tasks]
+    assert all(file.is_file() for file in served)
+    assert {label["type"] for label in json.loads(Path("runs/pick/exp/cvat_labels.json").read_text())} == {"rectangle"}
     value = {"x": 10, "y": 20, "width": 30, "height": 40, "rectanglelabels": ["crop"]}
     drawn = [{"result": [{"type": "rectanglelabels", "original_width": 320, "original_height": 240, "value": value}]}]
     write(Path("runs/pick/exp/labels.json"), [task | {"annotations": drawn} for task in tasks])
-    training = "--imgsz 96 --steps 2 --recipe paper --scales 1 --noplots"
+    training = "--imgsz 160 --steps 2 --recipe paper --scales 1 --noplots"
     summary = run(
         "train_ssod", f"{training} --data runs/pick/exp/data.yaml --labeled runs/pick/exp/picked.txt", weights=trained
     )
@@ -145,3 +152,27 @@ def test_two_rounds_of_picking_labelling_and_training(hub, trained, tmp_path):
         len(each["result"]) for each in predictions
     )
     assert fingerprint(tmp_path / "photos") == before
+    held = saved_lists(Path("runs/train/exp"))[2]
+    assert set(held) <= set(dataset.val) and not set(dataset.val) & set(saved_lists(Path("runs/train/exp"))[1])
+    assert "?d=exp2/task/" in Path("runs/pick/exp2/label_studio.json").read_text()
+
+
+def test_rounds_go_on_in_a_moved_project_with_an_empty_cache(hub, trained, tmp_path, monkeypatch):
+    def round_of(folder, flags):
+        run("pick", f"--source photos --imgsz 96 {flags}")
+        practise(Options(label=folder))
+        return run("train", f"--data {folder}/data.yaml --steps 2 --noplots", weights=trained)
+
+    for number in range(16):
+        write_image(
+            Path(f"photos/drawn_{number:05}.jpg"), draw_scene((256, 256), np.random.default_rng([7, number]))[0]
+        )
+    round_of("runs/pick/exp", "--count 6 --names crop broadleaf_weed grass_weed")
+    monkeypatch.chdir(Path.cwd().rename(tmp_path / "moved"))
+    monkeypatch.setenv("WEEDLING_CACHE", str(tmp_path / "cache"))
+    summary = round_of("runs/pick/exp2", "--count 4 --weights runs/train/exp/weights/best.pt")
+    first, second = (
+        [{photo.name for photo in part} for part in saved_lists(Path("runs/train") / name)] for name in ("exp", "exp2")
+    )
+    assert first[0] <= second[0] and first[2] <= second[2] and len(second[0] | second[2]) == 10
+    assert Path(summary["previous"]["weights"]).resolve() == Path("runs/train/exp/weights/best.pt").resolve()

@@ -1,4 +1,7 @@
+import math
+import tracemalloc
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -7,13 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from support import photo, run, write
 from torchvision.ops import batched_nms
 
-from weedling.utils.boxes import to_corners
+from weedling.models.yolo import Model, read_config
+from weedling.utils.boxes import to_centred, to_corners
+from weedling.utils.data.cache import photo_cache
 from weedling.utils.data.records import IGNORE, Record
+from weedling.utils.data.store import Loading
 from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import Suppression, suppress
 from weedling.utils.metrics import Evaluation
+from weedling.utils.training.validation import Validator
 
 NAMES, SIZE = ("a", "b", "c"), (400, 200)
 
@@ -89,3 +98,56 @@ def test_suppression_is_torchvisions(seed, most, agnostic, iou):
     kept = kept[scores[kept] > 0.1][:most].numpy()
     found = suppress(rows, Suppression(0.1, iou, most, agnostic))
     np.testing.assert_array_equal(found, np.c_[to_corners(rows[kept, :4]), scores[kept], classes[kept], rows[kept, 4]])
+
+
+def grid(count, size):
+    """Boxes in rows, as fractions of a square photo, and a model's perfect rows for them at `size`."""
+    side = math.ceil(count**0.5)
+    corners = np.column_stack(np.divmod(np.arange(count), side)) / side
+    boxes = np.hstack([corners, corners + 0.8 / side])
+    return boxes, np.column_stack([to_centred(boxes * size), np.linspace(0.9, 0.5, count), np.ones(count)])
+
+
+@pytest.mark.parametrize("count", [100, 300, 700])
+def test_perfect_boxes_in_a_dense_photo_score_100(tmp_path, monkeypatch, count):
+    boxes, rows = grid(count, 512)
+    image = photo(tmp_path / "images/a.jpg", (512, 512))
+    write(tmp_path / "labels/a.txt", "".join("0 {} {} {} {}\n".format(*box) for box in to_centred(boxes)))
+
+    class Perfect:
+        info, batch_size, callers = ModelInfo(("weed",), (512, 512), 32), 1, 1
+
+        def __call__(self, images):
+            return rows[None].astype(np.float32)
+
+    monkeypatch.setattr("weedling.utils.scoring.open_backend", lambda *_: Perfect())
+    data = write(tmp_path / "d.yaml", {"val": "images", "names": ["weed"]})
+    assert run("val", "--noplots", weights="perfect.onnx", data=data)["AP"] == 1
+
+    model = Model(read_config("yolov5n"), ("weed",), (1,), 512).eval()
+    monkeypatch.setattr(type(model.head), "decode", lambda *_: torch.tensor(rows[None]).float())
+    criterion = Mock(device=torch.device("cpu"), return_value=[torch.zeros(3)])
+    loading = Loading(512, criterion.device, 0, photo_cache(on_disk=False))
+    assert Validator([Record(image, boxes, np.zeros(count, int))], criterion, loading)(model)[0].figures["AP"] == 1
+
+
+def test_scoring_19000_boxes_needs_no_table_of_all_pairs():
+    boxes, count = grid(19_000, 4000)[0], 19_000
+    scores = np.linspace(0.9, 0.1, 2 * count)  # Each plant is found, and then found again.
+    found = Detections(np.tile(boxes * 4000, (2, 1)), scores, np.zeros(2 * count, int), NAMES, (4000, 4000))
+    result = Evaluation(NAMES, [Record(Path(), boxes, np.zeros(count, int))], [found])
+    tracemalloc.start()
+    outcome = result.figures["AP"], result.confusion(0)[0].tolist(), result.interval(2)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert outcome == (1, [count, 0, 0, count], [1, 1]) and peak < 100e6  # One such table would be 5.8 GB.
+
+
+def test_the_interval_is_that_of_photos_drawn_again():
+    rng, scenes = np.random.default_rng(0), []
+    for _ in range(5):
+        boxes = to_corners(rng.uniform((50, 50, 20, 20), (350, 150, 80, 80), (4, 4)))
+        scenes.append(scene(boxes, [0, 0, 0, 1], boxes + rng.normal(0, 4, (4, 4)), rng.random(4), [0, 0, 1, 1]))
+    drawn = np.random.default_rng(0).integers(5, size=(10, 5))
+    again = [evaluation([scenes[index] for index in photos]).figures["AP"] for photos in drawn]
+    assert evaluation(scenes).interval(10) == pytest.approx(np.percentile(again, (5, 95)))

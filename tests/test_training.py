@@ -253,9 +253,9 @@ def test_class_names_stay_text(train, field, tmp_path):
 
 
 def test_val_keeps_the_split_that_the_run_made(train, tmp_path):
-    small_field(tmp_path / "set", 30, 0)
+    small_field(tmp_path / "set", 30, 0, seed=1)
     data = write(tmp_path / "set/own.yaml", {"train": "images", "names": ["crop", "broadleaf_weed", "grass_weed"]})
     summary = train(data=data)
-    small_field(tmp_path / "set", 60, 0)
+    small_field(tmp_path / "set", 60, 0, seed=1)
     scores = run("val", "--noplots", data=data)
     assert scores["images"] == summary["val"] == 6 and scores["AP"] == pytest.approx(summary["AP"], abs=1e-4)

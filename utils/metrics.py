@@ -1,20 +1,24 @@
 """Scoring detections against labels: COCO AP, precision and recall over confidence, and confusions."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from weedling.utils.boxes import area, intersection, iou, sides
+from weedling.utils.boxes import area
 from weedling.utils.data.records import IGNORE, Record, class_counts
 from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.nms import VALIDATION, Suppression
+from weedling.utils.matching import IGNORED, UNMATCHED, match
 
 CONFIDENCES = np.linspace(0, 1, 501)
-MATCH_IOU = 0.5
-MOST_SCORED = 100  # COCO's
+IOUS = np.linspace(0.5, 0.95, 10)
+RECALLS = np.linspace(0, 1, 101)
+COCO_MOST = 100  # Detections of a photo and class
+DETECTIONS_PER_PLANT = 3  # Of the densest photo, where that has more
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +37,6 @@ class Evaluation:
     names: Sequence[str]
     records: list[Record]
     detections: list[Detections]
-    most: int = MOST_SCORED  # Detections that AP counts, of a photo and class
 
     @cached_property
     def instances(self) -> np.ndarray:
@@ -42,35 +45,16 @@ class Evaluation:
     @cached_property
     def precision_at_recall(self) -> np.ndarray:
         """COCO's table [10 IoU thresholds, 101 recalls, C]; -1 without truth."""
-        from hotcoco import COCO, COCOeval
-
-        classes = range(len(self.names))
-        truth, found = [np.zeros((0, 7))], [np.zeros((0, 7))]
-        for image, (boxes, kinds, detections) in enumerate(self._photos()):
-            # A region to ignore is a crowd of every class.
-            crowds = [(boxes[kinds == IGNORE], index, 1) for index in classes] if IGNORE in kinds else []
-            for some, kind, crowd in [(boxes[kinds != IGNORE], kinds[kinds != IGNORE], 0), *crowds]:
-                truth.append(_rows(image, some, crowd, kind))
-            found.append(_rows(image, detections.boxes, detections.scores, detections.classes))
-        table = np.concatenate(truth)
-        images = [{"id": image, "width": d.size[0], "height": d.size[1]} for image, d in enumerate(self.detections)]
-        categories = [{"id": index, "name": str(index)} for index in classes]
-        coco = COCO.from_arrays(images, categories, table[:, 0], table[:, 6], table[:, 1:5], iscrowd=table[:, 5] > 0)
-        evaluator: Any = COCOeval(coco, coco.load_res(np.concatenate(found)), "bbox")
-        evaluator.params.max_dets = [1, 10, self.most]
-        evaluator.evaluate()
-        evaluator.accumulate()
-        return np.asarray(evaluator.eval["precision"])[:, :, :, 0, -1]
+        return self._precision_table(np.ones(len(self.records), int))
 
     @cached_property
     def curves(self) -> dict[str, np.ndarray]:
         """Precision, recall and F1 at IoU 0.5, each [C, CONFIDENCES]."""
         counts = np.zeros((2, len(self.names), len(CONFIDENCES)))
-        for boxes, kinds, detections in self._photos():
-            matched = _match(boxes, kinds, detections, by_class=True)
-            scored = detections[matched != IGNORED]
-            bins = np.searchsorted(CONFIDENCES, scored.scores, "right") - 1
-            np.add.at(counts, ((matched[matched != IGNORED] >= 0).astype(int), scored.classes, bins), 1)
+        for detections, matches in zip(self.detections, self._matches, strict=True):
+            scored = matches[0] != IGNORED
+            bins = np.searchsorted(CONFIDENCES, detections.scores[scored], "right") - 1
+            np.add.at(counts, ((matches[0, scored] >= 0).astype(int), detections.classes[scored], bins), 1)
         false, true = counts[..., ::-1].cumsum(-1)[..., ::-1]
         precision = np.divide(true, true + false, out=np.ones_like(true), where=true + false > 0)
         recall = true / np.maximum(self.instances, 1)[:, None]
@@ -79,41 +63,30 @@ class Evaluation:
     def mistakes(self) -> tuple[list[Mistake], list[Mistake]]:
         """At the confidence with the best F1: missed plants, largest first, and false boxes, surest first."""
         misses, alarms = [], []
-        for record, (boxes, kinds, detections) in zip(self.records, self._photos(), strict=True):
-            sure = detections[detections.scores >= self.figures["confidence"]]
-            matched = _match(boxes, kinds, sure, by_class=True)
-            for index in np.setdiff1d(np.flatnonzero(kinds != IGNORE), matched):
-                box, kind = record.boxes[index], kinds[index]
+        for record, found, matches in zip(self.records, self.detections, self._matches, strict=True):
+            sure = found.scores >= self.figures["confidence"]
+            for index in np.setdiff1d(np.flatnonzero(record.classes != IGNORE), matches[0, sure]):
+                box, kind = record.boxes[index], record.classes[index]
                 misses.append(Mistake(record.image, box, kind, self.names[kind], float(area(box))))
-            for index in np.flatnonzero(matched == UNMATCHED):
-                kind, score = sure.classes[index], float(sure.scores[index])
-                alarms.append(
-                    Mistake(
-                        record.image,
-                        sure.boxes[index] / (sure.size * 2),
-                        kind,
-                        f"{self.names[kind]} {score:.2f}",
-                        score,
-                    )
-                )
+            for index in np.flatnonzero(sure & (matches[0] == UNMATCHED)):
+                box, kind, score = found.boxes[index] / (found.size * 2), found.classes[index], found.scores[index]
+                alarms.append(Mistake(record.image, box, kind, f"{self.names[kind]} {score:.2f}", float(score)))
         return sorted(misses, key=lambda each: -each.weight), sorted(alarms, key=lambda each: -each.weight)
 
     def interval(self, draws: int = 60) -> list[float]:
         """The 5th and 95th percentiles of AP when the photos are drawn again, with replacement."""
-        scores = []
-        for drawn in np.random.default_rng(0).integers(len(self.records), size=(draws, len(self.records))).tolist():
-            again = Evaluation(self.names, [self.records[i] for i in drawn], [self.detections[i] for i in drawn])
-            if again.instances.any():
-                scores.append(again.precision_at_recall[..., again.instances > 0].mean())
-        return np.percentile(scores, (5, 95)).tolist()
+        count = len(self.records)
+        drawn = np.random.default_rng(0).integers(count, size=(draws, count))
+        tables = (self._precision_table(np.bincount(photos, minlength=count)) for photos in drawn)
+        return np.percentile([table[table >= 0].mean() for table in tables if table.max() >= 0], (5, 95)).tolist()
 
     def confusion(self, confidence: float = 0.25) -> np.ndarray:
         """Counts [predicted, true], with background as the last of each."""
         background = len(self.names)
         matrix = np.zeros((background + 1, background + 1), np.int64)
-        for boxes, kinds, detections in self._photos():
-            sure = detections[detections.scores >= confidence]
-            matched = _match(boxes, kinds, sure, by_class=False)
+        for record, detections in zip(self.records, self.detections, strict=True):
+            sure, kinds = detections[detections.scores >= confidence], record.classes
+            matched = match(record, sure, IOUS[:1], by_class=False)[0]
             scored = matched != IGNORED
             np.add.at(matrix, (sure.classes[scored], np.append(kinds, background)[matched[scored]]), 1)
             missed = np.delete(kinds, matched[matched >= 0])
@@ -152,29 +125,49 @@ class Evaluation:
             lines.append(f"{name:>{width}}{len(self.records):11}{row['instances']:11}{scores}")
         return "\n".join(lines)
 
-    def _photos(self) -> list[tuple[np.ndarray, np.ndarray, Detections]]:
-        pairs = zip(self.records, self.detections, strict=True)
-        return [(record.boxes * (found.size * 2), record.classes, found) for record, found in pairs]
+    @cached_property
+    def _matches(self) -> list[np.ndarray]:
+        """For each photo, [IOUS, detections]."""
+        return [match(*pair, IOUS, by_class=True) for pair in zip(self.records, self.detections, strict=True)]
+
+    @cached_property
+    def _ranked(self) -> dict[int, tuple[np.ndarray, np.ndarray]]:
+        """For each class, the detections that AP counts, best first: their photos [N] and matches [IOUS, N]."""
+        if not self.records:
+            return {}
+        photos = np.repeat(np.arange(len(self.records)), [len(found) for found in self.detections])
+        scores = np.concatenate([found.scores for found in self.detections])
+        classes = np.concatenate([found.classes for found in self.detections])
+        matches, most, ranked = np.hstack(self._matches), most_scored(self.records), {}
+        for index in np.flatnonzero(self.instances).tolist():
+            own = np.flatnonzero(classes == index)
+            own = own[np.lexsort((-scores[own], photos[own]))]
+            own = own[np.arange(len(own)) - np.searchsorted(photos[own], photos[own]) < most]
+            own = own[np.argsort(-scores[own], kind="stable")]
+            ranked[index] = photos[own], matches[:, own]
+        return ranked
+
+    def _precision_table(self, repeats: np.ndarray) -> np.ndarray:
+        """`precision_at_recall` when each photo counts `repeats` [photos] times."""
+        table = np.full((len(IOUS), len(RECALLS), len(self.names)), -1.0)
+        records = [record for record, count in zip(self.records, repeats, strict=True) for _ in range(count)]
+        instances = class_counts(records, len(self.names))
+        for index in np.flatnonzero(instances).tolist():
+            photos, matches = self._ranked[index]
+            weights = repeats[photos]
+            for level, matched in enumerate(matches):
+                true, false = np.cumsum(weights * (matched >= 0)), np.cumsum(weights * (matched == UNMATCHED))
+                envelope = np.maximum.accumulate((true / np.maximum(true + false, 1))[::-1])[::-1]
+                table[level, :, index] = np.append(envelope, 0)[np.searchsorted(true / instances[index], RECALLS)]
+        return table
 
 
-UNMATCHED, IGNORED = -1, -2
+def most_scored(records: Sequence[Record]) -> int:
+    """The detections that AP counts of a photo and class: COCO's 100, unless a photo holds more plants than that."""
+    densest = max((int((record.classes != IGNORE).sum()) for record in records), default=0)
+    return COCO_MOST if densest <= COCO_MOST else DETECTIONS_PER_PLANT * densest
 
 
-def _match(boxes: np.ndarray, kinds: np.ndarray, detections: Detections, by_class: bool) -> np.ndarray:
-    """For each detection, best first, the index of the free true box that it overlaps most, UNMATCHED or IGNORED."""
-    allowed = detections.classes[:, None] == kinds if by_class else kinds != IGNORE
-    overlaps = iou(detections.boxes, boxes) * allowed
-    within = intersection(detections.boxes, boxes[kinds == IGNORE]) >= MATCH_IOU * area(detections.boxes)[:, None]
-    matched = np.where(within.any(1), IGNORED, UNMATCHED)
-    for index in np.flatnonzero((overlaps >= MATCH_IOU).any(1)):
-        best = overlaps[index].argmax()
-        if overlaps[index, best] >= MATCH_IOU:
-            matched[index], overlaps[:, best] = best, 0
-    return matched
-
-
-def _rows(image: int, boxes: np.ndarray, value: Any, kinds: Any) -> np.ndarray:
-    """COCO's rows: image, left, top, width, height, a value, class."""
-    rows = np.empty((len(boxes), 7))
-    rows[:, 0], rows[:, 1:3], rows[:, 3:5], rows[:, 5], rows[:, 6] = image, boxes[:, :2], sides(boxes), value, kinds
-    return rows
+def validation_suppression(records: Sequence[Record]) -> Suppression:
+    """NMS for scoring these photos, which leaves room for all the detections that AP counts."""
+    return replace(VALIDATION, max_det=max(VALIDATION.max_det, most_scored(records)))

@@ -1,8 +1,8 @@
 """val.py's job: scoring any model on a dataset's photos."""
 
 import json
-import math
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,12 @@ from weedling.utils.boxes import sides
 from weedling.utils.class_choices import crop_classes
 from weedling.utils.console import progress, say, some, warn
 from weedling.utils.data.annotations.classes import Classes
+from weedling.utils.data.audit import unscored_classes
 from weedling.utils.data.dataset import Dataset, open_dataset
-from weedling.utils.data.division import read_records, saved_lists
-from weedling.utils.data.records import IGNORE, ONE_CLASS, as_one_class
+from weedling.utils.data.division import read_records, unseen
+from weedling.utils.data.fingerprints import among
+from weedling.utils.data.kept_splits import Earlier
+from weedling.utils.data.records import IGNORE, ONE_CLASS, Record, as_one_class, class_counts
 from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, write_skipped, write_whole
 from weedling.utils.inference.backends import open_backend
@@ -23,25 +26,33 @@ from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.inference.options import ValOptions
 from weedling.utils.inference.outputs import save_rows
-from weedling.utils.inference.scale import with_tiles
+from weedling.utils.inference.scale import AutoDetector, with_tiles
 from weedling.utils.inference.sources import output_names
-from weedling.utils.inference.tiling import TiledDetector
-from weedling.utils.metrics import MOST_SCORED, Evaluation
-from weedling.utils.parallel import threads_for
-from weedling.utils.runs import chosen_weights, run_of
+from weedling.utils.metrics import Evaluation, validation_suppression
+from weedling.utils.parallel import cores, threads_for
+from weedling.utils.runs import RUNS, chosen_weights, located_lists, run_data, run_of
 from weedling.utils.sprayer import Sprayer
-from weedling.utils.yamls import read_yaml
 
 
 def validate(options: ValOptions) -> dict[str, Any]:
     """Returns what metrics.json holds."""
     weights = chosen_weights(options.weights)
-    dataset = dataset_for(weights, options.data, options.download)
-    callers = threads_for(len(getattr(dataset, options.task)), options.workers)
+    data, callers = _data_of(weights, options.data), threads_for(cores(), options.workers)
     backend = open_backend(weights, options.device, options.half, callers)
-    suppression = Suppression(options.conf_thres, options.iou_thres, options.max_det, agnostic=options.single_cls)
+    dataset = dataset_for(weights, data, options.download, backend.info.photos)
+    skipped: dict[Path, str] = {}
+    records = read_records(
+        dataset, dataset.train if options.task == "train" else unseen(dataset, options.task), skipped
+    )
+    if not class_counts(records, len(dataset.names)).any():
+        raise UserError(_nothing_to_score(dataset, options.task))
+    max_det = options.max_det or validation_suppression(records).max_det
+    suppression = Suppression(options.conf_thres, options.iou_thres, max_det, agnostic=options.single_cls)
     detector = with_tiles(
-        Detector(backend, options.imgsz, suppression, options.batch_size, options.workers), options.tile
+        Detector(backend, options.imgsz, suppression, options.batch_size, options.workers),
+        options.tiles,
+        options.train_gsd,
+        options.gsd,
     )
     given = dataset.spec.crops if options.crops is None else options.crops
     crops = crop_classes([*dataset.names, *detector.names], given, backend.info.crops)
@@ -52,27 +63,35 @@ def validate(options: ValOptions) -> dict[str, Any]:
         )
     if options.conf_thres > 0.01:
         warn(f"--conf-thres {options.conf_thres} cuts off the end of the precision curve, so AP will be too low.")
-    skipped: dict[Path, str] = {}
+    if options.task == "train":
+        warn("--task train scores the training photos, which says little about other photos.")
     started = time.monotonic()
-    evaluation = evaluate(detector, dataset, options.task, skipped, options.single_cls)
+    evaluation = evaluate_records(detector, records, dataset, skipped, options.single_cls)
     each = 1000 * (time.monotonic() - started) / len(evaluation.records)
     folder = new_run_folder(options.project, options.name, options.exist_ok, dataset.folders)
-    figures = evaluation.figures | {"synthetic": dataset.synthetic}
+    absent = [name for name, count in zip(evaluation.names, evaluation.instances, strict=True) if not count]
+    figures = evaluation.figures | {"val_missing_classes": absent, "synthetic": dataset.synthetic}
     write_whole(folder / "metrics.json", json.dumps(figures, indent=2, ensure_ascii=False))
     write_skipped(folder, skipped)
     say(evaluation.table(per_class=options.verbose or len(evaluation.names) <= 50))
+    if absent:
+        warn(unscored_classes(absent))
     names = output_names([record.image for record in evaluation.records])
-    for name, found in zip(names * options.save_txt, evaluation.detections, strict=False):
-        save_rows(folder, name, found.yolo_rows(options.save_conf))
+    if options.save_txt:
+        for name, found in zip(names, evaluation.detections, strict=True):
+            save_rows(folder, name, found.yolo_rows(options.save_conf))
     if options.save_json:
         write_whole(folder / f"{Path(weights).stem}_predictions.json", json.dumps(_coco_results(evaluation, names)))
+    title = "synthetic data" if dataset.synthetic else ""
     if not options.noplots:
         from weedling.utils.plots import plot_evaluation
 
-        plot_evaluation(folder, evaluation, "synthetic data" * dataset.synthetic)
+        plot_evaluation(folder, evaluation, title)
     if crops is not None and evaluation.names != ONE_CLASS:
-        _set_sprayer(folder, evaluation, crops, options, detector.names, "synthetic data" * dataset.synthetic)
-    say(f"{'These scores are synthetic. ' * dataset.synthetic}{each:.1f} ms a photo. Saved in {folder}")
+        _set_sprayer(folder, evaluation, crops, options, detector.names, title)
+    if dataset.synthetic:
+        say("These scores are synthetic.")
+    say(f"{each:.1f} ms a photo. Saved in {folder}")
     return figures
 
 
@@ -95,24 +114,53 @@ def _set_sprayer(
         plot_sprayer(folder / "sprayer.png", sprayer.figures()["curves"], title)
 
 
-def dataset_for(weights: str, data: str | None, download: bool = False) -> Dataset:
-    """--data, or the dataset of the weights' run. A split that the run made for itself is kept as it was."""
+def dataset_for(
+    weights: str, data: str | None, download: bool = False, note: Mapping[str, str] | None = None
+) -> Dataset:
+    """--data, or the dataset of the weights' run. `note` is the model's record of its training photos."""
     run = run_of(weights)
-    trained_on = str(read_yaml(run / "opt.yaml").get("data", "")) if run else ""
-    if not (data or trained_on):
-        raise UserError(f"Give --data: {weights} is not in a run's folder, so its dataset is unknown.")
-    dataset = open_dataset(data or trained_on, download)
-    if run and dataset.own_split and dataset.file.resolve() == Path(trained_on).resolve():
-        labeled, unlabeled, val = saved_lists(run)
-        return replace(dataset, train=labeled + unlabeled, val=val)
+    earlier = Earlier.of(run.parent if run else RUNS, weights, note)
+    dataset = open_dataset(_data_of(weights, data), download, earlier=earlier)
+    if run and dataset.own_split and dataset.file.resolve() == run_data(run).resolve():
+        labeled, unlabeled, val = located_lists(run)
+        if all(photo.exists() for photo in val):  # The photos that the run's own scores are from
+            return replace(dataset, train=labeled + unlabeled, val=val)
     return dataset
 
 
+def _data_of(weights: str, data: str | None) -> str:
+    if data:
+        return data
+    if run := run_of(weights):
+        return str(run_data(run))
+    raise UserError(f"Give --data: {weights} is not in a run's folder, so its dataset is unknown.")
+
+
+def _nothing_to_score(dataset: Dataset, task: str) -> str:
+    if dataset.own_split and not dataset.val and among(dataset.train, dataset.earlier.photos.trained):
+        return (
+            f"{dataset.earlier.weights} was trained on the labelled photos of {dataset.file}, so a score on them would "
+            f"be too high. Give `{task}` other photos."
+        )
+    return f"{dataset.file} has no `{task}` photo with a labelled box, so nothing can be scored."
+
+
 def evaluate(
-    detector: Detector | TiledDetector, dataset: Dataset, task: str, skipped: dict[Path, str], one_class: bool = False
+    detector: Detector | AutoDetector, dataset: Dataset, task: str, skipped: dict[Path, str], one_class: bool = False
+) -> Evaluation:
+    """Score on all of the dataset's `val`, `test` or `train` photos."""
+    records = read_records(dataset, getattr(dataset, task), skipped)
+    return evaluate_records(detector, records, dataset, skipped, one_class)
+
+
+def evaluate_records(
+    detector: Detector | AutoDetector,
+    records: list[Record],
+    dataset: Dataset,
+    skipped: dict[Path, str],
+    one_class: bool,
 ) -> Evaluation:
     """Score in the model's class numbers. The dataset's classes that the model lacks follow those, and score 0."""
-    records = read_records(dataset, getattr(dataset, task), skipped)
     if one_class or (detector.names == ONE_CLASS and len(dataset.names) > 1):
         names, records = ONE_CLASS, as_one_class(records)
     else:
@@ -127,12 +175,9 @@ def evaluate(
         else:
             kept.append(record)
             detections.append(replace(found, classes=0 * found.classes) if names == ONE_CLASS else found)
-    tiles = 1  # A large frame may have as many detections scored as the photos that would fill it.
-    if isinstance(detector, TiledDetector):
-        tiles = max((math.ceil(math.prod(found.size) / detector.side**2) for found in detections), default=1)
-    evaluation = Evaluation(names, kept, detections, MOST_SCORED * tiles)
+    evaluation = Evaluation(names, kept, detections)
     if not evaluation.instances.any():
-        raise UserError(f"{dataset.file} has no `{task}` photo with a labelled box, so nothing can be scored.")
+        raise UserError(f"{dataset.file} has no readable photo with a labelled box to score on.")
     return evaluation
 
 

@@ -64,7 +64,7 @@ class Sprayer:
         figures = self.figures()
         lines = [f"Sprayer, set to hit {self.target:.0%} of each weed on these photos:"]
         for name, row in figures["per_class"].items():
-            short = " (the target is out of reach)" * (row["hit"] is not None and not row["reached"])
+            short = " (the target is out of reach)" if row["hit"] is not None and not row["reached"] else ""
             lines.append(f"  {name}: threshold {row['threshold']:.2f}, hit {percent(row['hit'])}{short}")
         rates = (percent(figures[key]) for key in ("weeds_hit", "crops_hit", "ground_sprayed"))
         return [*lines, "  Weeds hit: {}. Crop plants hit: {}. Ground sprayed: {}.".format(*rates)]

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from weedling.utils.boxes import sides
+from weedling.utils.console import some
 from weedling.utils.data.division import Division
 from weedling.utils.data.duplicates import near_duplicates
 from weedling.utils.data.records import IGNORE, Record, class_counts
@@ -28,12 +29,28 @@ def audit(division: Division, names: Sequence[str], side: int, imgsz: int, tiled
 
     `side` is a whole photo's long side as the network sees it at this --imgsz.
     """
-    findings = [_unlabelled_classes(division, names), _small_plants(division, side, imgsz, tiled), _leaks(division)]
+    absent = val_missing_classes(division, names)
+    findings = [
+        _unlabelled_classes(division, names),
+        unscored_classes(absent) if absent else None,
+        _small_plants(division, side, imgsz, tiled),
+        _leaks(division),
+    ]
     return [finding for finding in findings if finding]
 
 
 def missing_classes(division: Division, names: Sequence[str]) -> list[str]:
     return [name for name, count in zip(names, class_counts(division.labeled, len(names)), strict=True) if not count]
+
+
+def val_missing_classes(division: Division, names: Sequence[str]) -> list[str]:
+    """The classes that have labelled boxes in training, and none in the validation photos, if there are any."""
+    trained, scored = (class_counts(records, len(names)) for records in (division.labeled, division.val))
+    return [names[index] for index in np.flatnonzero((trained > 0) & (scored == 0)).tolist()] if division.val else []
+
+
+def unscored_classes(names: Sequence[str]) -> str:
+    return f"The validation photos have no box of {some(names)}, so the scores say nothing about finding them."
 
 
 def photo_side(records: list[Record]) -> int | None:
@@ -69,10 +86,10 @@ def _small_plants(division: Division, side: int, imgsz: int, tiled: bool) -> str
     if not len(sizes) or (share := (sizes < SMALL).mean()) <= 0.1:
         return None
     enough = 32 * int(np.ceil(imgsz * SMALL / np.quantile(sizes, 0.1) / 32))
-    sample = f" (in a sample of {SIZE_SAMPLE} photos)" * (len(division.labeled) > SIZE_SAMPLE)
+    sample = f" (in a sample of {SIZE_SAMPLE} photos)" if len(division.labeled) > SIZE_SAMPLE else ""
     return (
         f"{share:.0%} of the labelled plants{sample} are under {SMALL} pixels across at --imgsz {imgsz}, "
-        f"too small to find well. Try --imgsz {enough}, or {'a smaller ' * tiled}--tile."
+        f"too small to find well. Try --imgsz {enough}, or {'a smaller --tile' if tiled else '--tile'}."
     )
 
 
@@ -92,7 +109,7 @@ def _leaks(division: Division) -> str | None:
     if not (twins := near_duplicates(val, sample)):
         return None
     sampled = len(val) < len(division.val) or len(sample) < len(training)
-    among = f" (a sample, against {len(sample)} of {len(training)} training photos)" * sampled
+    among = f" (a sample, against {len(sample)} of {len(training)} training photos)" if sampled else ""
     photo, twin = next(iter(twins.items()))
     return (
         f"{len(twins)} of {len(val)} validation photos{among} have a near-duplicate in training, such as {photo} and "

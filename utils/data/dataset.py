@@ -13,6 +13,7 @@ from weedling.utils.data.annotations.classes import Classes
 from weedling.utils.data.annotations.filenames import masks_among
 from weedling.utils.data.annotations.finding import Found, beside, find_labels
 from weedling.utils.data.annotations.labels import Labels
+from weedling.utils.data.kept_splits import NO_MODEL, Earlier, Split
 from weedling.utils.data.listing import list_photos, listed_in_yaml, walk
 from weedling.utils.data.locating import expand, find_root, locate, names_dataset, not_found
 from weedling.utils.data.records import IGNORE, Annotations, Record
@@ -33,6 +34,8 @@ class Dataset:
     annotations: Annotations
     folders: frozenset[Path]  # Where its photos and labels are. Nothing is ever written there.
     own_split: bool = False  # Whether `val` was held out of the training photos, for want of one in the YAML
+    split: Split | None = None  # That split, for later runs to keep
+    earlier: Earlier = NO_MODEL
 
     @property
     def file(self) -> Path:
@@ -43,10 +46,10 @@ class Dataset:
         return self.spec.synthetic
 
 
-def open_dataset(name: str, download: bool = False, names: Sequence[str] = ()) -> Dataset:
+def open_dataset(name: str, download: bool = False, names: Sequence[str] = (), earlier: Earlier = NO_MODEL) -> Dataset:
     """`names` are the classes to use if the YAML gives none. A resumed run passes those that it began with."""
     spec = read_spec(name)
-    return _open(replace(spec, names=spec.names or list(names)), download, may_borrow=True)
+    return separated(_open(replace(spec, names=spec.names or list(names)), download, may_borrow=True), earlier)
 
 
 def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
@@ -60,7 +63,8 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
             if not may_borrow:
                 raise UserError(f"{spec.file} is used by another dataset YAML, so it can't use {entry} in turn.")
             if entry not in lenders:
-                lenders[entry] = _open(read_spec(entry, spec.file.parent), download, may_borrow=False)
+                lender = _open(read_spec(entry, spec.file.parent), download, may_borrow=False)
+                lenders[entry] = separated(lender, NO_MODEL)
             photos = getattr(lenders[entry], part if part in ("val", "test") else "train")
             borrowed |= dict.fromkeys(photos, lenders[entry])
             folders |= lenders[entry].folders
@@ -83,7 +87,7 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
     train, unlabeled, val, test = (
         _without(list(dict.fromkeys(each)), found.copies) for each in (train, unlabeled, parts["val"], parts["test"])
     )
-    return separated(Dataset(spec, root, names, train, unlabeled, val, test, annotations, frozenset(folders)))
+    return Dataset(spec, root, names, train, unlabeled, val, test, annotations, frozenset(folders))
 
 
 def _roles(parts: dict[str, list[Path]]) -> tuple[list[Path], list[Path]]:

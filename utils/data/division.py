@@ -2,20 +2,21 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from weedling.utils.console import say, some, warn
 from weedling.utils.data.coco_folds import standard_fold
 from weedling.utils.data.dataset import Dataset
-from weedling.utils.data.fingerprints import copies_of
+from weedling.utils.data.fingerprints import among, copies_of, fingerprints
+from weedling.utils.data.kept_splits import SPLIT, Split
 from weedling.utils.data.listing import list_photos
+from weedling.utils.data.photo_sets import PhotoSets, run_photos
 from weedling.utils.data.records import Record
 from weedling.utils.data.splitting import rank, relative_name
 from weedling.utils.errors import UnreadableImage, UserError
 from weedling.utils.files import write_whole
-
-LISTS = ("labeled.txt", "unlabeled.txt", "val.txt")
+from weedling.utils.runs import LISTS, saved_lists
 
 
 @dataclass(frozen=True)
@@ -24,34 +25,60 @@ class Division:
     unlabeled: list[Path]
     val: list[Record]
     skipped: dict[Path, str]  # Photos that were to be labelled or scored, but can't be read, and why
+    photos: PhotoSets = field(default_factory=PhotoSets)  # For the checkpoint, with its starting model's
+    split: Split | None = None  # For later runs to keep
 
     def save(self, folder: Path) -> None:
         parts = ([record.image for record in self.labeled], self.unlabeled, [record.image for record in self.val])
         for name, photos in zip(LISTS, parts, strict=True):
             write_whole(folder / name, "".join(f"{photo}\n" for photo in photos))
+        self.photos.save(folder)
+        (folder / SPLIT).unlink(missing_ok=True)
+        if self.split:
+            self.split.save(folder)
 
 
-def divide(dataset: Dataset, labeled: str | None, fold: int) -> Division:
+def divide(dataset: Dataset, labeled: str | None, fold: int, semi_supervised: bool = True) -> Division:
     """Apply --labeled and --fold. Without --labeled, every training photo that has labels is labelled."""
     candidates = [photo for photo in dataset.train if dataset.annotations.has(photo)]
     if not candidates:
         example = f", such as {dataset.train[0]}," if dataset.train else ""
         raise UserError(f"{dataset.file}: no training photo{example} has labels. Say where they are with `labels:`.")
     chosen = set(candidates if labeled is None else _choose(dataset, candidates, labeled, fold))
-    unlabeled = [photo for photo in (*dataset.train, *dataset.unlabeled) if photo not in chosen]
-    if copies := copies_of(dataset.val + dataset.test, unlabeled):
-        warn(f"{len(copies)} unlabelled photos are left out as copies of ones to score on: {some(sorted(copies), 3)}.")
+    pool = [*dataset.train, *dataset.unlabeled]
+    if copies := copies_of(dataset.val + dataset.test, pool):
+        if copies >= chosen:
+            raise UserError(f"{dataset.file}: every labelled training photo is a copy of a validation or test photo.")
+        warn(
+            f"{len(copies)} photos are left out of training, as copies of validation or test photos: "
+            f"{some(sorted(copies), 3)}."
+        )
     skipped: dict[Path, str] = {}
-    records = read_records(dataset, [photo for photo in candidates if photo in chosen], skipped)
+    records = read_records(dataset, [photo for photo in candidates if photo in chosen and photo not in copies], skipped)
     _check_empties(dataset, records)
-    unlabeled = [photo for photo in unlabeled if photo not in copies]
-    return Division(records, unlabeled, read_records(dataset, dataset.val, skipped), skipped)
+    unlabeled = [photo for photo in pool if photo not in chosen and photo not in copies]
+    val = read_records(dataset, unseen(dataset, "val"), skipped)
+    photos = PhotoSets(
+        fingerprints(record.image for record in records),
+        fingerprints(unlabeled if semi_supervised else []),
+        fingerprints(record.image for record in val),
+    )
+    split = dataset.split and replace(dataset.split, sides=dataset.split.sides | PhotoSets(unlabeled=photos.unlabeled))
+    return Division(records, unlabeled, val, skipped, photos | replace(dataset.earlier.photos, val=frozenset()), split)
 
 
-def saved_lists(folder: Path) -> list[list[Path]]:
-    """The labelled, unlabelled and validation photos of a run."""
-    lines = (os.fsdecode((folder / name).read_bytes()).split("\n") for name in LISTS)
-    return [[Path(line) for line in part if line] for part in lines]
+def unseen(dataset: Dataset, part: str) -> list[Path]:
+    """The `val` or `test` photos, without those that the dataset's earlier model was trained on."""
+    photos, weights = getattr(dataset, part), dataset.earlier.weights
+    seen = set(among(photos, dataset.earlier.photos.trained))
+    if seen and not any(dataset.annotations.has(photo) for photo in photos if photo not in seen):
+        raise UserError(
+            f"{weights} was trained on all the `{part}` photos of {dataset.file}, so a score on them would be too "
+            f"high. Give `{part}` other photos."
+        )
+    if seen:
+        warn(f"{len(seen)} `{part}` photos are left out, since {weights} was trained on them: {some(sorted(seen), 3)}.")
+    return [photo for photo in photos if photo not in seen]
 
 
 def saved_division(dataset: Dataset, folder: Path) -> Division:
@@ -60,7 +87,8 @@ def saved_division(dataset: Dataset, folder: Path) -> Division:
     if lost := [photo for photo in labeled + val if not dataset.annotations.has(photo)]:
         raise UserError(f"The run began with labels for {some(lost)}, which are gone. Put them back to resume.")
     skipped: dict[Path, str] = {}
-    return Division(read_records(dataset, labeled, skipped), unlabeled, read_records(dataset, val, skipped), skipped)
+    records, held = (read_records(dataset, photos, skipped) for photos in (labeled, val))
+    return Division(records, unlabeled, held, skipped, run_photos(folder))
 
 
 def read_records(dataset: Dataset, photos: list[Path], skipped: dict[Path, str]) -> list[Record]:

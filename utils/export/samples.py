@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 
 from weedling.utils.data.dataset import Dataset
-from weedling.utils.data.division import saved_lists
 from weedling.utils.data.listing import list_photos
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
@@ -15,7 +14,7 @@ from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.scale import with_tiles
 from weedling.utils.parallel import spread
-from weedling.utils.runs import run_of
+from weedling.utils.runs import run_of, saved_lists
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class ValOptions(_Inference):
     task: str = option("val", "which photos to score", choices=("val", "test", "train"))
     conf_thres: float = option(0.001, "least score", "--conf", type=SHARE)
     iou_thres: float = option(0.6, "overlap at which the weaker box is suppressed", "--iou", type=SHARE)
-    max_det: int = option(300, "most boxes a photo", type=COUNT)
+    max_det: int | None = option(None, "most boxes a photo (default: 300, or more for dense photos)", type=COUNT)
     target_recall: float | None = option(
         None, "share of each weed to hit, which sets the thresholds (default: 0.9)", type=SHARE
     )

@@ -24,7 +24,7 @@ from weedling.utils.parallel import ahead, spread
 from weedling.utils.picking.choosing import Plants, ranked
 from weedling.utils.picking.describing import describe
 from weedling.utils.picking.options import PickOptions
-from weedling.utils.picking.rounds import earlier_labels, known_photos, write_dataset
+from weedling.utils.picking.rounds import earlier_rounds, write_dataset
 from weedling.utils.picking.tasks import Picked, write_tasks
 from weedling.utils.ssod.foundation import MOST_PHOTOS, sample
 
@@ -41,13 +41,16 @@ def pick(options: PickOptions) -> list[Path]:
         raise UserError(f"--names must hold the model's classes: {', '.join(backend.info.names)}.")
     names = options.names or (backend.info.names if backend else ("crop", "weed"))
     crops = crop_classes(names, options.crops, backend.info.crops if backend else None)
-    (labelled, held), earlier = known_photos(options), earlier_labels(options)
+    earlier = earlier_rounds(options, files, backend.info.photos if backend else None)
+    labelled, held = earlier.labelled, earlier.held
     folder = new_run_folder(options.project, options.name, options.exist_ok, [source] * source.is_dir()).absolute()
     if any(file.is_relative_to(folder) for file in files) or any(folder.glob("labels.*")):
         raise UserError(f"{folder} holds photos of --source, or labels. Give another --name.")
     skipped: dict[Path, str] = {}
-    frames = (Path(earlier[0]).parent if earlier else folder) / "frames"  # All rounds share the first one's.
-    every = [file for file in files if not is_video(file)] + _frames(files, frames, options, skipped, bool(earlier))
+    frames = (earlier.labels[0].parent if earlier.labels else folder) / "frames"  # All rounds share the first one's.
+    every = [file for file in files if not is_video(file)] + _frames(
+        files, frames, options, skipped, bool(earlier.labels)
+    )
     taken = set(map(os.path.realpath, labelled + held))
     every = _one_a_stem(labelled + held + every, taken, skipped)
     free = [file for file in every if os.path.realpath(file) not in taken]
@@ -61,17 +64,20 @@ def pick(options: PickOptions) -> list[Path]:
     write_whole(folder / "picked.txt", "".join(f"{item.photo}\n" for item in picked))
     save_sheet(folder / "picked.jpg", list(ahead(_cell, picked[:SHEET_PHOTOS])))
     shutil.rmtree(folder / "task", ignore_errors=True)
-    write_tasks(folder, picked, names, [frames.parent, Path(os.path.commonpath({file.parent for file in files}))])
-    say(
-        f"Picked {len(picked)} of {len(photos) - len(labelled)} "
-        f"photos{', with model-labelled boxes' * bool(backend)}. Saved in {folder}"
-    )
-    if earlier is None:
+    sources = [frames.parent, Path(os.path.commonpath({file.parent for file in files}))]
+    project = Path(options.project).expanduser().absolute()
+    document_root = project if folder.is_relative_to(project) else folder.parent
+    write_tasks(folder, picked, names, sources, document_root)
+    boxes = ", with model-labelled boxes" if backend else ""
+    say(f"Picked {len(picked)} of {len(photos) - len(labelled)} photos{boxes}. Saved in {folder}")
+    say(f"For Label Studio, the document root is {document_root}, and the local storage {folder / 'task'}")
+    if earlier.labels is None:
         say("Label them in Label Studio or CVAT, and add the export to `labels:` in your dataset's YAML.")
     else:
         write_dataset(folder, every, earlier, names, crops)
         say("Label them in Label Studio or CVAT, and save the export there as labels.json or labels.xml.")
-        say(f"Next: {command('train_ssod', '--data', folder / 'data.yaml', *('--imgsz', side) * (side != 640))}")
+        size = () if side == 640 else ("--imgsz", side)
+        say(f"Next: {command('train_ssod', '--data', folder / 'data.yaml', *size)}")
     return [item.photo for item in picked]
 
 

@@ -1,46 +1,66 @@
 """What earlier rounds of labelling left, and the dataset that joins this round to them."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
-from weedling.utils.data.division import saved_lists
+from weedling.utils.data.fingerprints import among
+from weedling.utils.data.kept_splits import PREVIOUS_RUN
 from weedling.utils.data.listing import list_photos
+from weedling.utils.data.photo_sets import PhotoSets
 from weedling.utils.data.spec import read_spec
 from weedling.utils.files import write_whole
 from weedling.utils.picking.options import PickOptions
-from weedling.utils.runs import run_of
+from weedling.utils.runs import located_lists, run_data, run_of
 from weedling.utils.yamls import read_yaml
 
 
-def known_photos(options: PickOptions) -> tuple[list[Path], list[Path]]:
-    """The photos that have labels, and those held out for validation."""
-    run = run_of(options.weights) if options.weights else None
-    labelled, _, held = saved_lists(run) if run else ([], [], [])
-    return list_photos(Path(options.labeled).expanduser().absolute()) if options.labeled else labelled, held
+@dataclass(frozen=True)
+class Rounds:
+    labelled: list[Path]
+    held: list[Path]  # For validation
+    run: Path | None  # That of --weights
+    labels: list[Path] | None  # The earlier rounds' exports, first round first. None if the user has their own dataset.
+    split: object = None  # The `split` key of the previous round's YAML
 
 
-def earlier_labels(options: PickOptions) -> list[str] | None:
-    """Those of the rounds that trained the model, first round first. None if the user has a dataset of their own."""
-    run = run_of(options.weights) if options.weights else None
-    if not run:
-        return None if options.labeled else []
-    data = Path(str(read_yaml(run / "opt.yaml").get("data")))
+def earlier_rounds(options: PickOptions, files: list[Path], note: Mapping[str, str] | None) -> Rounds:
+    """`note` is the model's record of its training photos, which serves when it is not in its run's folder."""
+    listed = list_photos(Path(options.labeled).expanduser().absolute()) if options.labeled else None
+    if not (run := run_of(options.weights) if options.weights else None):
+        known = PhotoSets.from_note(note or {}, options.weights)
+        labelled = among(files, known.labeled) if listed is None else listed
+        return Rounds(labelled, among(files, known.val), None, None if labelled or options.labeled else [])
+    (labelled, _, held), data = located_lists(run), run_data(run)
+    labelled = labelled if listed is None else listed
     if not (data.with_name("picked.txt").exists() and data.exists()):
-        return None
-    return [str(data.parent / entry) for entry in read_spec(str(data)).labels]
+        return Rounds(labelled, held, run, None)
+    labels = [Path(os.path.abspath(data.parent / entry)) for entry in read_spec(str(data)).labels]
+    return Rounds(labelled, held, run, labels, read_yaml(data).get("split"))
 
 
 def write_dataset(
-    folder: Path, photos: list[Path], earlier: list[str], names: Sequence[str], crops: Sequence[str] | None
+    folder: Path, photos: list[Path], earlier: Rounds, names: Sequence[str], crops: Sequence[str] | None
 ) -> None:
     """A dataset of all the photos, whose labels are the export of this round and those of the earlier ones."""
-    write_whole(folder / "photos.txt", "".join(f"{photo}\n" for photo in dict.fromkeys(photos)))
+    here, start = Path.cwd(), folder.resolve()
+
+    def entry(path: Path) -> str:
+        """Relative within the working folder, so that the project can be moved."""
+        inside = path.is_relative_to(here) and start.is_relative_to(here) and start == folder
+        return os.path.relpath(path, folder) if inside else str(path)
+
+    write_whole(folder / "photos.txt", "".join(f"{entry(photo)}\n" for photo in dict.fromkeys(photos)))
     content = {
         "train": "photos.txt",
-        "labels": [*earlier, "labels.*"],
+        "labels": [*map(entry, earlier.labels or ()), "labels.*"],
         "names": list(names),
         "crops": crops and list(crops),
-    }
+    } | ({"split": earlier.split} if earlier.split else {})
     write_whole(folder / "data.yaml", yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+    (folder / PREVIOUS_RUN).unlink(missing_ok=True)
+    if earlier.run:
+        write_whole(folder / PREVIOUS_RUN, f"{entry(Path(os.path.abspath(earlier.run)))}\n")

@@ -23,10 +23,13 @@ class Picked:
     found: Detections  # Perhaps none
 
 
-def write_tasks(folder: Path, picked: Sequence[Picked], names: Sequence[str], roots: Sequence[Path]) -> None:
+def write_tasks(
+    folder: Path, picked: Sequence[Picked], names: Sequence[str], roots: Sequence[Path], document_root: Path
+) -> None:
     """Both tools get upright JPEG copies, since browsers may not show HEIC or TIFF, nor tools obey EXIF.
 
     The copies keep their paths below the first of `roots` that holds them, by which an export finds the originals.
+    Label Studio serves them from `document_root`, which all rounds share.
     """
     paths = [
         item.photo.relative_to(next(filter(item.photo.is_relative_to, roots))).with_suffix(".jpg") for item in picked
@@ -39,7 +42,8 @@ def write_tasks(folder: Path, picked: Sequence[Picked], names: Sequence[str], ro
     with zipfile.ZipFile(folder / "cvat_photos.zip", "w") as archive:
         for path in dict.fromkeys(paths):
             archive.write(folder / "task" / path, path.as_posix())
-    _label_studio(folder, picked, paths, names)
+    served = (folder / "task").relative_to(document_root)
+    _label_studio(folder, picked, [served / path for path in paths], names)
     _cvat(folder, picked, paths, names)
 
 
@@ -58,10 +62,9 @@ def _label_studio(folder: Path, picked: Sequence[Picked], paths: Sequence[Path],
     tasks = []
     for item, path in zip(picked, paths, strict=True):
         results = label_studio_boxes(item.found)
-        address = f"/data/local-files/?d={quote(os.fsencode(f'task/{path.as_posix()}'))}"
-        tasks.append(
-            {"data": {"image": address}, "predictions": [{"model_version": MARK, "result": results}] * bool(results)}
-        )
+        address = f"/data/local-files/?d={quote(os.fsencode(path.as_posix()))}"
+        predictions = [{"model_version": MARK, "result": results}] if results else []
+        tasks.append({"data": {"image": address}, "predictions": predictions})
     write_whole(folder / "label_studio.json", json.dumps(tasks, indent=1))
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image", zoom="true")
@@ -75,7 +78,7 @@ def _cvat(folder: Path, picked: Sequence[Picked], paths: Sequence[Path], names: 
     root = Element("annotations")
     SubElement(root, "version").text = "1.1"
     task = SubElement(SubElement(root, "meta"), "task")
-    SubElement(task, "name").text = f"Boxes whose source is auto are {MARK}"
+    SubElement(task, "name").text = f"Boxes whose source is auto, or file once imported, are {MARK}"
     labels = SubElement(task, "labels")
     for name in names:
         SubElement(SubElement(labels, "label"), "name").text = name
@@ -86,7 +89,8 @@ def _cvat(folder: Path, picked: Sequence[Picked], paths: Sequence[Path], names: 
             corners = {key: f"{value:.2f}" for key, value in zip(("xtl", "ytl", "xbr", "ybr"), box, strict=True)}
             SubElement(image, "box", corners, label=label, source="auto", occluded="0")
     _write_xml(folder / "cvat.xml", root)
-    write_whole(folder / "cvat_labels.json", json.dumps([{"name": name, "attributes": []} for name in names]))
+    raw = [{"name": name, "type": "rectangle", "attributes": []} for name in names]
+    write_whole(folder / "cvat_labels.json", json.dumps(raw))
 
 
 def _write_xml(file: Path, root: Element) -> None:

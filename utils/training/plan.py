@@ -17,6 +17,8 @@ from weedling.utils.class_choices import crop_classes
 from weedling.utils.data.audit import photo_side, plant_sizes
 from weedling.utils.data.dataset import Dataset, open_dataset
 from weedling.utils.data.division import Division, divide, saved_division
+from weedling.utils.data.kept_splits import Earlier
+from weedling.utils.data.photo_sets import run_photos
 from weedling.utils.data.records import ONE_CLASS, as_one_class, class_counts
 from weedling.utils.data.synthetic import demo_field
 from weedling.utils.data.tiling import Tiling
@@ -69,6 +71,7 @@ class Plan:
             "tiled": bool(self.options.tile),
             "crops": None if crops is None else list(crops),
             "plant_sizes": np.percentile(sizes, (10, 50, 90)).round(1).tolist() if len(sizes) else None,
+            "photos": self.division.photos.note(),
         }
 
     def save(self, folder: Path) -> None:
@@ -98,8 +101,10 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         defaults |= DEMO
     options = replace(options, **{key: value for key, value in defaults.items() if getattr(options, key) is None})
     recipe = _recipe(options, method, usual)
-    dataset = open_dataset(options.data or str(demo_field()), options.download)
-    division = _relabelled(divide(dataset, options.labeled, options.fold), options)
+    start = str(find_weights(options.weights or "")) if source else ""
+    earlier = Earlier.of(options.project, start, source.notes.get("photos") if source else None)
+    dataset = open_dataset(options.data or str(demo_field()), options.download, earlier=earlier)
+    division = _relabelled(divide(dataset, options.labeled, options.fold, method.uses_unlabeled), options)
     if not class_counts(division.labeled, len(dataset.names)).any():
         raise UserError(f"The {len(division.labeled)} labelled photos hold no box. Label more, or try another --fold.")
     if not (dataset.own_split or class_counts(division.val, len(dataset.names)).any()):
@@ -165,7 +170,7 @@ def saved_plan(folder: Path, given: TrainOptions, method: type[Supervised]) -> P
     options = type(given)(**{key: value for key, value in values.items() if key in known})
     options = replace(options, device=given.device or options.device, workers=given.workers)
     recipe = build(method.recipe_type, read_yaml(folder / "hyp.yaml"), folder / "hyp.yaml")
-    dataset = open_dataset(options.data)
+    dataset = open_dataset(options.data, earlier=Earlier(folder.parent, photos=run_photos(folder)))
     return Plan(options, recipe, dataset, _relabelled(saved_division(dataset, folder), options))
 
 

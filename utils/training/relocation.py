@@ -6,9 +6,9 @@ from pathlib import Path
 import yaml
 
 from weedling.utils.console import say
-from weedling.utils.data.division import LISTS, saved_lists
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
+from weedling.utils.runs import LISTS, saved_lists
 from weedling.utils.yamls import read_yaml
 
 

@@ -54,7 +54,7 @@ def write_report(folder: Path, result: dict[str, Any], plan: Plan, evaluation: E
     sections["What to do next"] = _list(_advice(result, counts, folder))
     title = escape(f"Weedling run {folder.name}")
     about = (
-        f"{plan.dataset.file}{' (synthetic)' * result['synthetic']}: {result['labeled']:,} labelled and "
+        f"{plan.dataset.file}{' (synthetic)' if result['synthetic'] else ''}: {result['labeled']:,} labelled and "
         f"{result['unlabeled']:,} unlabelled images, {result['steps']:,} steps."
     )
     body = "".join(f"<h2>{heading}</h2>\n{content}\n" for heading, content in sections.items())
@@ -83,6 +83,11 @@ def _result(result: dict[str, Any]) -> str:
         notes.append(
             f"So few give a rough score: best.pt's AP may well be from {_percent(interval[0])} to "
             f"{_percent(interval[1])}."
+        )
+    if previous := result.get("previous"):
+        notes.append(
+            f"On the same {previous['images']:,} photos, best.pt has {_percent(previous['best']['AP'])} AP and the "
+            f"previous model, {escape(previous['weights'])}, has {_percent(previous['AP'])}."
         )
     if baseline:
         gain = 100 * (result["last"]["AP"] - baseline["last"]["AP"])

@@ -20,6 +20,7 @@ from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, read_text, write_whole
 from weedling.utils.training import ranks, summary
 from weedling.utils.training.autobatch import fitting_batch
+from weedling.utils.training.comparison import score_previous
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.folder import TILES, locked, remove_working_files, set_aside
 from weedling.utils.training.loop import Loop, Pacing
@@ -84,6 +85,7 @@ def begin(
     plan = with_length(plan, method, batch_size)
     folder = new_run_folder(options.project, options.name, options.exist_ok, plan.dataset.folders)
     locks.enter_context(locked(folder))
+    score_previous(folder, plan)
     plan = replace(plan, options=replace(plan.options, weights=set_aside(folder, plan.options.weights or "")))
     plan.save(folder)
     return plan, model, folder

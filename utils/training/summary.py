@@ -4,10 +4,11 @@ from pathlib import Path
 from typing import Any
 
 from weedling.utils.console import command, say, some, warn
-from weedling.utils.data.audit import audit, missing_classes
+from weedling.utils.data.audit import audit, missing_classes, unscored_classes, val_missing_classes
 from weedling.utils.data.records import class_counts
 from weedling.utils.files import write_skipped
 from weedling.utils.metrics import Evaluation
+from weedling.utils.training.comparison import compare
 from weedling.utils.training.history import History, collapsed, scores
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.plan import Plan
@@ -20,7 +21,7 @@ def introduce(plan: Plan) -> list[str]:
     division, dataset = plan.division, plan.dataset
     empty = sum(not len(record.classes) for record in division.labeled)
     without = sum(not dataset.annotations.has(photo) for photo in dataset.train)
-    say(f"Data: {dataset.file}{' (synthetic)' * dataset.synthetic}")
+    say(f"Data: {dataset.file}{' (synthetic)' if dataset.synthetic else ''}")
     say(
         f"  {len(division.labeled)} labelled photos ({empty} with an empty label file: no plants), "
         f"{len(division.unlabeled)} unlabelled ({without} training photos have no label file), "
@@ -38,7 +39,7 @@ def introduce(plan: Plan) -> list[str]:
 def draw(folder: Path, evaluation: Evaluation | None, history: History, plan: Plan) -> None:
     from weedling.utils.plots import plot_evaluation, plot_results
 
-    title = "synthetic data" * plan.dataset.synthetic
+    title = "synthetic data" if plan.dataset.synthetic else ""
     plot_results(folder / "results.png", history.rows, title)
     if evaluation:
         plot_evaluation(folder, evaluation, title)
@@ -60,6 +61,7 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
         "best": best,
         "last": last,
         "burn_in": burn_in[-1] if burn_in else None,
+        "previous": compare(loop.folder, plan, evaluation),
         "steps": loop.clock.step,
         "skipped_steps": loop.refused,
         "seconds": round(loop.clock.elapsed, 1),
@@ -68,6 +70,7 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
         "val": len(plan.division.val),
         "skipped_photos": len(skipped),
         "missing_classes": missing_classes(plan.division, plan.names),
+        "val_missing_classes": val_missing_classes(plan.division, plan.names),
         "data_warnings": list(plan.findings),
         "synthetic": plan.dataset.synthetic,
         "parameters": model.parameter_count(),
@@ -98,7 +101,7 @@ def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
         say(f"Next: {command('detect', '--weights', weights, '--source', photos)}")
         return
     say(
-        f"Scores on {result['val']} {'synthetic ' * result['synthetic']}validation "
+        f"Scores on {result['val']} {'synthetic ' if result['synthetic'] else ''}validation "
         f"{'tiles' if plan.options.tile else 'photos'}, in percent:"
     )
     gains = []
@@ -113,6 +116,12 @@ def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
             f"  So few photos give a rough score: drawing them again gives {100 * interval[0]:.0f} to "
             f"{100 * interval[1]:.0f} AP, nine times in ten."
         )
+    if absent := result.get("val_missing_classes"):
+        warn(unscored_classes(absent))
+    if previous := result.get("previous"):
+        say(f"Against the previous model, {previous['weights']}, on the same {previous['images']} validation photos:")
+        line("previous", previous)
+        line("best.pt", previous["best"], f"{100 * (previous['best']['AP'] - previous['AP']):+.1f} AP")
     if result.get("baseline", best)["AP"] > best["AP"]:
         weights = folder / "baseline" / "weights" / "best.pt"
         warn(f"The unlabelled photos did not help: the labels alone scored higher. Their model is {weights}")

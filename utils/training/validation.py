@@ -7,8 +7,7 @@ from weedling.models.yolo import Model
 from weedling.utils.data.records import Record
 from weedling.utils.data.store import Loading, PhotoStore
 from weedling.utils.inference.detector import read_rows
-from weedling.utils.inference.nms import VALIDATION
-from weedling.utils.metrics import Evaluation
+from weedling.utils.metrics import Evaluation, validation_suppression
 from weedling.utils.training.loss import DetectionLoss, Group
 from weedling.utils.training.objective import named
 
@@ -16,6 +15,7 @@ from weedling.utils.training.objective import named
 class Validator:
     def __init__(self, records: list[Record], criterion: DetectionLoss, loading: Loading) -> None:
         self.records, self.criterion = records, criterion
+        self.suppression = validation_suppression(records)
         self.store = PhotoStore(records, loading)
         size = 16 if criterion.device.type == "cuda" else 4
         self.batches = np.array_split(np.arange(len(records)), max(1, -(-len(records) // size)))
@@ -39,6 +39,6 @@ class Validator:
             ):
                 if item:
                     records.append(self.records[index])
-                    detections.append(read_rows(rows, item, model.names, VALIDATION))
+                    detections.append(read_rows(rows, item, model.names, self.suppression))
         means = {key: float(value) for key, value in named("val/", torch.stack(losses).mean(0)).items()}
         return Evaluation(model.names, records, detections), means
