@@ -240,6 +240,7 @@ OUTSIDE = '<!DOCTYPE a [<!ENTITY a SYSTEM "data.yaml">]><annotation>&a;</annotat
         ("annotations.json", coco(annotations=[{"image_id": 0, "category_id": 0}]), "no bbox or polygon"),
         ("annotations.json", coco(annotations=[{"image_id": 5, "category_id": 0}]), "image_id 5"),
         ("annotations.json", coco(categories=[{"id": 0, "name": "crop"}, {"id": 0, "name": "weed"}]), "same id"),
+        ("annotations.json", coco(categories=[{"id": 7, "name": None}]), "category 7 has no name"),
     ],
     ids=lambda value: str(value)[:25],
 )

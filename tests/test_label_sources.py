@@ -194,6 +194,13 @@ def test_a_flights_own_file_of_bare_names_stays_with_it(tmp_path):
     image = photo(tmp_path / "south/a.jpg")
     write(tmp_path / "north/annotations.json", coco(images=[{"id": 0, "file_name": "a.jpg"}]))
     assert not opened(tmp_path, train=["north", "south"]).annotations.has(image)
+    below = photo(tmp_path / "north/more/a.jpg")
+    assert rows(opened(tmp_path, train="north"), below) == PLANTS
+
+
+def test_a_dataset_may_be_renamed_with_its_labels(tmp_path):
+    image, labels = photo(tmp_path / "v2/images/train/a.jpg"), export(tmp_path / "v2", "coco", "/old/v1/images/a.jpg")
+    assert rows(opened(tmp_path / "v2", labels=labels), image) == PLANTS
 
 
 @pytest.mark.parametrize("labels", [None, "labels"])

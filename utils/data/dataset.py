@@ -10,7 +10,7 @@ import numpy as np
 from weedling.utils.console import warn
 from weedling.utils.data.annotations.class_files import class_files
 from weedling.utils.data.annotations.classes import Classes
-from weedling.utils.data.annotations.filenames import masks_among
+from weedling.utils.data.annotations.filenames import folder_of, masks_among
 from weedling.utils.data.annotations.finding import Found, beside, find_labels
 from weedling.utils.data.annotations.labels import Labels
 from weedling.utils.data.kept_splits import NO_MODEL, Earlier, Split
@@ -79,7 +79,7 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
     found = find_labels(own, places, spec.format, spec.attribute)
     if spec.format == "auto" and not found.sources and (example := next(iter(masks), None) or _a_mask(own, places)):
         warn(f"To use masks such as {example} as labels, give `format: mask` and `aliases` in the dataset YAML.")
-    label_folders = {os.path.dirname(source.file): None for source in found.sources.values() if not source.entry}
+    label_folders = dict.fromkeys(folder_of(source.file) for source in found.sources.values() if not source.entry)
     folders |= set(map(Path, label_folders)) - {root}
     names = tuple(spec.names or _declared_names(found, label_folders, root, spec, lenders.values()))
     labels = Labels(found, Classes(names, spec.aliases, spec.ignore, spec.drop), spec, root)

@@ -62,7 +62,7 @@ def matching(pattern: Path) -> list[Path]:
 
 def walk(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> Iterator[Path]:
     """The files with these suffixes in a folder and below, sorted, without hidden files and system litter."""
-    seen = set()
+    seen, endings = set(), tuple(suffixes)
     for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
         if (real := os.path.realpath(parent)) in seen:  # A link that leads back.
             folders.clear()
@@ -71,7 +71,7 @@ def walk(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in LITTER)
         here = Path(parent)
         for name in sorted(files):
-            if not name.startswith(".") and os.path.splitext(name)[1].lower() in suffixes:
+            if not name.startswith(".") and name.lower().endswith(endings):
                 yield here / name
 
 

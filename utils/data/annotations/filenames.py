@@ -31,6 +31,11 @@ def stem_of(photo: Path) -> str:
     return normal(photo.name.rpartition(".")[0])
 
 
+def folder_of(file: Path) -> str:
+    """A file's folder as text, which is several times quicker than `Path.parent`."""
+    return str(file).rpartition(os.sep)[0] or os.sep
+
+
 def stated_path(name: str) -> str:
     """The path, with forward slashes, in what an annotation file calls a photo. That may be a Label Studio URL."""
     if "://" in name or name.startswith(("/data/upload/", "/data/local-files", "/storage-data/")):
@@ -106,8 +111,8 @@ def masks_among(files: Sequence[Path], root: Path, expected: bool) -> set[Path]:
     lossless = [(file, str(file)) for file in files if str(file).lower().endswith(MASK_SUFFIXES)]
     masks = {
         file
-        for file, path in lossless
-        if in_mask_folder(path.rpartition(os.sep)[0]) or _MASK_AFFIX.search(file.name.rpartition(".")[0])
+        for file, _ in lossless
+        if in_mask_folder(folder_of(file)) or _MASK_AFFIX.search(file.name.rpartition(".")[0])
     }
     if expected:  # IMG_1.png beside IMG_1.jpg
         lossy = {path.rpartition(".")[0] for path in map(str, files) if not path.lower().endswith(MASK_SUFFIXES)}

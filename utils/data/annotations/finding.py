@@ -9,7 +9,14 @@ from pathlib import Path
 
 from weedling.utils.console import say, some, warn
 from weedling.utils.data.annotations.class_files import CLASS_FILES
-from weedling.utils.data.annotations.filenames import MASK_FOLDERS, MASK_SUFFIXES, PhotoIndex, normal, stem_of
+from weedling.utils.data.annotations.filenames import (
+    MASK_FOLDERS,
+    MASK_SUFFIXES,
+    PhotoIndex,
+    folder_of,
+    normal,
+    stem_of,
+)
 from weedling.utils.data.annotations.json_formats import read_json
 from weedling.utils.data.annotations.pairing import Label, Source, pair, same_picture
 from weedling.utils.data.annotations.shapes import Collection, reading
@@ -88,11 +95,11 @@ def beside(photos: Sequence[Path], kind: str) -> dict[Path, Source]:
     """Each photo's own label file: where its path has `labels` for `images`, or else next to the photo."""
     by_folder = defaultdict(list)
     for photo in photos:
-        by_folder[str(photo).rpartition(os.sep)[0]].append(photo)
+        by_folder[folder_of(photo)].append(photo)
     source = functools.cache(lambda file: Source(Path(file)))  # Photos that share a file get one object.
     found = {}
     for folder, inside in by_folder.items():
-        listing = os.listdir(folder or os.sep)
+        listing = os.listdir(folder)
         files = _label_files(folder, listing, kind, {photo.name for photo in inside} if kind == "mask" else set())
         unmatched = []
         for photo in inside if files else ():
@@ -135,7 +142,7 @@ def _label_files(folder: str, listing: list[str], kind: str, photo_names: set[st
 
 
 def _usual_files(photos: Sequence[Path], suffixes: Sequence[str]) -> list[Path]:
-    folders = map(Path, dict.fromkeys(str(photo).rpartition(os.sep)[0] for photo in photos))
+    folders = map(Path, dict.fromkeys(folder_of(photo) for photo in photos))
     near = dict.fromkeys(place for folder in folders for place in (folder, *folder.parents[:2]))
     files = (file for place in near for name in USUAL_FILES for file in sorted(place.glob(name)))
     return [file for file in dict.fromkeys(files) if file.suffix in suffixes]

@@ -52,7 +52,7 @@ def read_json(file: Path, attribute: str | None = None) -> Collection:
 
 
 def _coco(content: dict[str, Any], file: Path) -> Collection:
-    names = {_id(category["id"]): str(category["name"]) for category in content["categories"]}
+    names = {_id(category["id"]): _category_name(category, file) for category in content["categories"]}
     photos = {_id(image["id"]): image for image in content["images"]}
     for kind, table in (("categories", names), ("images", photos)):
         different = (
@@ -73,6 +73,12 @@ def _coco(content: dict[str, Any], file: Path) -> Collection:
     declared = [names[key] for key in sorted(names, key=lambda key: (len(key), key)) if key not in headings]
     sheets = [(p["file_name"], partial(_coco_sheet, p, by_photo[key], names, file)) for key, p in photos.items()]
     return Collection(sheets, declared)
+
+
+def _category_name(category: dict[str, Any], file: Path) -> str:
+    if category.get("name") is None or not (name := str(category["name"]).strip()):
+        raise UserError(f"{file}: category {category['id']} has no name. Give it one.")
+    return name
 
 
 def _id(value: Any) -> str:

@@ -34,15 +34,18 @@ def pose_length(rows: Sequence[Row], where: object) -> int | None:
     length = Counter(map(len, distinct)).most_common(1)[0][0]
     keypoints = {row: _keypoints(row) for row in distinct if len(row) == length and not _is_oriented_box(row)}
     fitting = {row: points for row, points in keypoints.items() if points is not None}
-    if len(fitting) < MOST * len(distinct):
-        return None
     signs = sum(has_visibility_flags(row) or _has_stray_vertex(row, points) for row, points in fitting.items())
-    if signs < len(fitting) / 3 and (signs or len(fitting) >= 10):
+    most_fit = len(fitting) >= MOST * len(distinct)
+    if most_fit and signs >= len(fitting) / 3:
+        return length
+    # Small polygons often fit by chance, but then they fill little of the supposed box.
+    filling = sum(_fills_box(row, points) for row, points in fitting.items())
+    if (most_fit and (signs or filling >= max(4, len(fitting) / 2))) or signs >= max(3, len(distinct) / 3):
         raise UserError(
             f"{where}: these rows could be polygons, or boxes with keypoints. In the dataset YAML, give "
             "`format: yolo-polygon` for polygons, or `kpt_shape: [keypoints, 2 or 3]`."
         )
-    return length if signs else None
+    return None
 
 
 def _is_oriented_box(row: Row) -> bool:
@@ -74,4 +77,10 @@ def _has_stray_vertex(row: Row, points: list[tuple[float, float]]) -> bool:
     x, y, width, height = row[:4]
     left, top, right, bottom = around([(x, y), *points])
     distance = math.hypot(max(left - width, width - right, 0), max(top - height, height - bottom, 0))
-    return distance > (3 if len(points) < 2 else 1.5) * math.hypot(right - left, bottom - top)
+    is_outside = abs(width - x) > width / 2 or abs(height - y) > height / 2
+    return distance > (3 if len(points) < 2 else 0.5 if is_outside else 1.5) * math.hypot(right - left, bottom - top)
+
+
+def _fills_box(row: Row, points: list[tuple[float, float]]) -> bool:
+    left, top, right, bottom = around([row[:2], *points])
+    return len(points) > 1 and math.hypot(right - left, bottom - top) > 0.35 * math.hypot(*row[2:4])

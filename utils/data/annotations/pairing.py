@@ -12,7 +12,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from weedling.utils.data.annotations.filenames import MASK_FOLDERS, PhotoIndex, stated_path, stem_of
+from weedling.utils.data.annotations.filenames import MASK_FOLDERS, PhotoIndex, folder_of, stated_path, stem_of
 from weedling.utils.data.annotations.shapes import Sheet
 from weedling.utils.data.listing import PHOTO_FOLDERS, SPLIT_FOLDERS, matching
 from weedling.utils.errors import UnreadableImage, UserError
@@ -75,8 +75,8 @@ def pair(photos: Sequence[Path], labels: Sequence[Label], are_masks: bool, resta
         if states_photo and not label.folder and (len(rivals) > 1 or has_namesake(rivals[0])):
             label = restated(label)
         for photo in _closest(label, rivals) if len(rivals) > 1 else rivals:
-            by_folders[label.place, label.folder, _folder(photo)].append((label, photo))
-    folders = _Folders({_folder(photo) for photo in photos}, {(label.place, label.folder) for label in labels})
+            by_folders[label.place, label.folder, folder_of(photo)].append((label, photo))
+    folders = _Folders({folder_of(photo) for photo in photos}, {(label.place, label.folder) for label in labels})
     claims: dict[Path, list[Label]] = defaultdict(list)
     foreign = []
     for (_, _, folder), group in by_folders.items():
@@ -100,12 +100,8 @@ def same_picture(first: Path, second: Path) -> bool:
     )
     # Two photos of bare soil have the same colours, but unrelated textures differ by 1.4 times their strength.
     texture = np.diff(fine.mean(3), axis=2)
-    texture_matches = np.ptp(texture, axis=0).mean() <= 0.7 * np.abs(texture).mean() + 0.2
-    return bool(texture_matches and np.ptp(coarse, axis=0).max() < 32)
-
-
-def _folder(photo: Path) -> str:
-    return str(photo).rpartition(os.sep)[0]
+    texture_matches = np.ptp(texture, axis=0).mean() <= 0.45 * np.abs(texture).mean() + 0.2
+    return bool(texture_matches and np.ptp(coarse, axis=0).max() < 20)
 
 
 def _parts(folder: str) -> list[str]:
@@ -131,15 +127,15 @@ def _folder_likeness(place: str, stated: str, folder: str) -> tuple[int, int]:
 
 def _likeness(label: Label, photo: Path) -> tuple[int, ...]:
     same_suffix = label.suffix.lower() == photo.suffix.lower()
-    return label.stem == stem_of(photo), *_folder_likeness(label.place, label.folder, _folder(photo)), same_suffix
+    return label.stem == stem_of(photo), *_folder_likeness(label.place, label.folder, folder_of(photo)), same_suffix
 
 
 def _closest(label: Label, rivals: list[Path]) -> list[Path]:
     """The photos that fit a label best. They are in one folder."""
-    scores = [_folder_likeness(label.place, label.folder, _folder(photo)) for photo in rivals]
+    scores = [_folder_likeness(label.place, label.folder, folder_of(photo)) for photo in rivals]
     top = max(scores)
     best = [photo for photo, score in zip(rivals, scores, strict=True) if score == top]
-    if other := next((photo for photo in best if _folder(photo) != _folder(best[0])), None):
+    if other := next((photo for photo in best if folder_of(photo) != folder_of(best[0])), None):
         raise UserError(f"{label.source.file}: {label} could be {best[0]} or {other}. Rename one, with its labels.")
     return [photo for photo in best if photo.suffix.lower() == label.suffix.lower()] or best
 
@@ -168,7 +164,7 @@ def _namesake_test() -> Callable[[Path], bool]:
         here = Path(folder)
         return repeated(here.parent / "*"), repeated(here.parent.parent / "*" / here.name)
 
-    return lambda photo: any(photo.name in names for names in around(_folder(photo)))
+    return lambda photo: any(photo.name in names for names in around(folder_of(photo)))
 
 
 class _Folders:
@@ -202,14 +198,17 @@ class _Folders:
         return [verdict(at) if at in originals else by_name for at in range(len(group))]
 
     def _names_differ(self, label: Label, folder: str) -> bool:
-        home = _folder(label.source.file)
-        stated, own = _specific(label.folder) or _specific(home if home in self.of_photos else ""), _specific(folder)
+        home = folder_of(label.source.file)
+        # A file of bare names that lies among photos is for those, and for the ones below them.
+        implied = home if home in self.of_photos and not Path(folder).is_relative_to(home) else ""
+        stated, own = _specific(label.folder) or _specific(implied), _specific(folder)
         shared = _shared_length(stated, own)
         if shared in (len(stated), len(own)):
             return False
         numbered = {re.sub(r"\d+", "#", names[shared]) for names in (stated, own)}  # As flight1 and flight2 are
+        moved_together = own[shared] in _specific(home)
         return (
-            (len(numbered) == 1 and numbered != {"#"})
+            (len(numbered) == 1 and numbered != {"#"} and not moved_together)
             or stated[: shared + 1] in self.photo_ends  # The dataset has the labels' folder too.
             or own[: shared + 1] in self.label_ends  # Other labels are for the photo's folder.
         )
@@ -250,7 +249,7 @@ def _has_photos(folder: str) -> bool:
 def _original(label: Label, photo: Path, others: list[str]) -> Path | None:
     """The photo that was labelled, if it is on the disk and is another file than `photo`."""
     name = label.stem + (label.suffix or photo.suffix)
-    for folder in others if name.lower() == photo.name.lower() else [*others, _folder(photo)]:
+    for folder in others if name.lower() == photo.name.lower() else [*others, folder_of(photo)]:
         file = os.path.join(folder, name)
         if file != str(label.source.file) and os.path.isfile(file):
             return Path(file)
