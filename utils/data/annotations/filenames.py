@@ -72,7 +72,7 @@ class PhotoIndex:
 
     @functools.cached_property
     def _without_affix(self) -> dict[str, list[Path]]:
-        table = defaultdict(list)
+        table: dict[str, list[Path]] = defaultdict(list)
         for stem, photos in self.by_stem.items():
             table[_PHOTO_AFFIX.sub("", stem)] += photos
         return table
@@ -86,7 +86,7 @@ class PhotoIndex:
         return self._by_upload_name(filter(has_prefix, self.by_stem))
 
     def _by_upload_name(self, stems: Iterable[str]) -> dict[str, list[tuple[str, Path]]]:
-        table = defaultdict(list)
+        table: dict[str, list[tuple[str, Path]]] = defaultdict(list)
         for stem in stems:
             prefixes, rest = _split_prefixes(stem)
             table[_as_uploaded(rest)] += [(prefixes, photo) for photo in self.by_stem[stem]]

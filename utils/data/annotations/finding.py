@@ -124,8 +124,8 @@ def beside(photos: Sequence[Path], kind: str) -> dict[Path, Source]:
 
 def _label_files(folder: str, listing: list[str], kind: str, photo_names: set[str]) -> dict[str, str]:
     """The files that may be labels of a folder's photos, by stem. `listing` is the folder's own."""
-    names = MASK_FOLDERS if kind == "mask" else ("labels", "annotations")
-    names = tuple(spelling for name in names for spelling in (name, name.capitalize()))
+    usual = MASK_FOLDERS if kind == "mask" else ("labels", "annotations")
+    names = [spelling for name in usual for spelling in (name, name.capitalize())]
     parts = Path(folder).parts
     marks = [at for at, part in enumerate(parts) if part.lower() in PHOTO_FOLDERS][::-1]
     places = [os.path.join(*parts[:at], name, *parts[at + 1 :]) for at in marks for name in names]

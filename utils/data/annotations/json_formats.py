@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -90,7 +91,7 @@ def _coco_sheet(photo: dict[str, Any], annotations: list[dict[str, Any]], names:
     for count, annotation in enumerate(annotations, 1):
         where = f"{file}, annotation {annotation.get('id', count)} of {photo['file_name']}"
         with reading(where):
-            outlines, bbox = annotation.get("segmentation"), annotation.get("bbox")
+            outlines, bbox = annotation.get("segmentation", []), annotation.get("bbox")
             has_polygon = isinstance(outlines, list) and any(outlines)
             if bbox and not (has_polygon and bbox == [0, 0, 0, 0]):
                 box = around_turned(from_corner(*bbox), number((annotation.get("attributes") or {}).get("rotation", 0)))
@@ -165,7 +166,7 @@ def _via_box(shape: dict[str, Any]) -> list[float] | None:
 
 def _label_studio(tasks: list[dict[str, Any]], file: Path) -> Collection:
     """A task's ground truth is used, or else its latest annotation. One skipped or never done is unlabelled."""
-    photos = []
+    photos: list[tuple[str, Callable[[], Sheet]]] = []
     for task in tasks:
         if done := [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]:
             chosen = max(

@@ -40,7 +40,8 @@ def pose_length(rows: Sequence[Row], where: object) -> int | None:
         return length
     # Small polygons often fit by chance, but then they fill little of the supposed box.
     filling = sum(_fills_box(row, points) for row, points in fitting.items())
-    if (most_fit and (signs or filling >= max(4, len(fitting) / 2))) or signs >= max(3, len(distinct) / 3):
+    doubtful = filling >= max(4, MOST * len(fitting)) or (signs > 0 and len(fitting) >= 10)
+    if (most_fit and doubtful) or signs >= max(3, len(distinct) / 3):
         raise UserError(
             f"{where}: these rows could be polygons, or boxes with keypoints. In the dataset YAML, give "
             "`format: yolo-polygon` for polygons, or `kpt_shape: [keypoints, 2 or 3]`."

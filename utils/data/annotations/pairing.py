@@ -95,7 +95,7 @@ def same_picture(first: Path, second: Path) -> bool:
     except UnreadableImage:
         return False
     coarse, fine = (
-        np.float32([cv2.resize(each, (side, side), interpolation=cv2.INTER_AREA) for each in pixels])
+        np.array([cv2.resize(each, (side, side), interpolation=cv2.INTER_AREA) for each in pixels], float)
         for side in (16, 48)
     )
     # Two photos of bare soil have the same colours, but unrelated textures differ by 1.4 times their strength.
