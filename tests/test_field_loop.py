@@ -176,3 +176,6 @@ def test_rounds_go_on_in_a_moved_project_with_an_empty_cache(hub, trained, tmp_p
     )
     assert first[0] <= second[0] and first[2] <= second[2] and len(second[0] | second[2]) == 10
     assert Path(summary["previous"]["weights"]).resolve() == Path("runs/train/exp/weights/best.pt").resolve()
+    copied = shutil.copy("runs/train/exp2/weights/best.pt", tmp_path / "copied.pt")
+    picked = run("pick", "--source photos --count 16", weights=copied)
+    assert picked and not {photo.name for photo in picked} & (second[0] | second[2])

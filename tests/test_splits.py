@@ -148,6 +148,21 @@ def test_a_class_that_validation_lacks_is_named(tmp_path):
     assert "validation photos have no box of crop," in audit(divide(dataset, None, 0), dataset.names, 64, 64, False)[0]
 
 
+def test_a_tiled_round_is_compared_on_whole_photos_and_names_an_unscored_class(trained, tmp_path, capsys):
+    data = write_field(tmp_path / "set", 4, 3, (192, 192), seed=6)
+    for file in tmp_path.glob("set/labels/val/*"):
+        file.write_text("".join(row for row in file.read_text().splitlines(keepends=True) if row[0] != "2"))
+    run("train", f"{SHORT} --tile 128", data=data, weights=trained)
+    add(tmp_path / "set", ["train/new.jpg"])
+    summary = run("train", f"{SHORT} --tile 128", data=data, weights="runs/train/exp/weights/best.pt")
+    assert any("no box of grass_weed" in line for line in capsys.readouterr().out.splitlines()[-6:])
+    before, after = (run("val", "--noplots", weights=f"runs/train/{name}/weights/best.pt") for name in ("exp", "exp2"))
+    previous = summary["previous"]
+    assert (previous["images"], previous["AP"], previous["best"]["AP"]) == (3, before["AP"], after["AP"])
+    assert summary["val_missing_classes"] == after["val_missing_classes"] == ["grass_weed"]
+    assert "no box of grass_weed" in capsys.readouterr().out
+
+
 def test_fingerprints_tell_apart_files_that_are_blank_where_they_are_sampled(tmp_path):
     files = [write(tmp_path / f"{number}.bmp", bytes([number]) + bytes(200_000)) for number in range(3)]
     assert len(fingerprints([*files, Path(shutil.copy(files[0], tmp_path / "copy.bmp")), tmp_path / "lost.bmp"])) == 3

@@ -82,7 +82,7 @@ def kept_split(spec: Spec, root: Path, labelled: frozenset[int], earlier: Earlie
                 found.setdefault(PhotoSets.from_note(record, file), record.get("grouping"))
             elif source != cached and not (source / PHOTOS).exists():
                 found.setdefault(run_photos(source), None)
-        except UserError as error:
+        except (UserError, OSError) as error:
             warn(f"An earlier validation split is passed over. {error}")
 
     def relevance(sides: PhotoSets) -> tuple[bool, int, int]:

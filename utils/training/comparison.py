@@ -37,7 +37,7 @@ def score_previous(folder: Path, plan: Plan) -> None:
                 content = {"weights": shown, "AP": figures["AP"], "AP50": figures["AP50"], "val": scored}
                 write_whole(folder / PREVIOUS, json.dumps(content, indent=1))
                 return
-    except UserError as error:
+    except (UserError, OSError) as error:
         warn(f"This round will not be compared with the previous one. {error}")
 
 
@@ -46,7 +46,11 @@ def compare(folder: Path, plan: Plan, evaluation: Evaluation | None) -> dict[str
     if evaluation is None or not (folder / PREVIOUS).exists():
         return None
     previous = read_record(folder / PREVIOUS)
-    records = _records(plan, PhotoSets.from_note(previous, folder / PREVIOUS).val)
+    scored = PhotoSets.from_note(previous, folder / PREVIOUS).val
+    records = _records(plan, scored)
+    if fingerprints(record.image for record in records) != scored:
+        warn("Validation photos have changed during the run, so it is not compared with the previous round.")
+        return None
     if [record.image for record in records] != [record.image for record in evaluation.records]:  # Tiles, or fewer
         evaluation = _evaluation(folder / "weights" / "best.pt", records, plan)
     scores = {key: previous[key] for key in ("weights", "AP", "AP50")}
