@@ -170,7 +170,9 @@ def saved_plan(folder: Path, given: TrainOptions, method: type[Supervised]) -> P
     options = type(given)(**{key: value for key, value in values.items() if key in known})
     options = replace(options, device=given.device or options.device, workers=given.workers)
     recipe = build(method.recipe_type, read_yaml(folder / "hyp.yaml"), folder / "hyp.yaml")
-    dataset = open_dataset(options.data, earlier=Earlier(folder.parent, photos=run_photos(folder)))
+    last = folder / "weights" / "last.pt"
+    names = load_model(last).names if last.exists() and not options.single_cls else ()  # For a YAML that has none
+    dataset = open_dataset(options.data, names=names, earlier=Earlier(folder.parent, photos=run_photos(folder)))
     return Plan(options, recipe, dataset, _relabelled(saved_division(dataset, folder), options))
 
 
