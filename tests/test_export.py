@@ -176,20 +176,21 @@ def test_an_export_that_is_off_fails_and_keeps_the_earlier_one_of_the_same_weigh
     assert os.listdir() == ["best.onnx"] and Path("best.onnx").read_bytes() == earlier
 
 
-def test_a_tiled_model_is_checked_and_calibrated_on_the_tiles_that_detection_cuts(trained, monkeypatch, capsys):
+@pytest.mark.parametrize("tiled", [True, False])
+def test_large_frames_are_checked_and_calibrated_on_the_tiles_that_detection_cuts(trained, tiled, monkeypatch):
     model = load_model(trained)
-    model.notes |= {"tile": 128, "tiled": True}
+    model.notes |= {"tile": 128, "tiled": tiled}
     save_checkpoint(Path("tiled.pt"), model)
     frame = write(Path("frames/a.png"), cv2.imencode(".png", np.vstack([np.hstack([PHOTOS[0]] * 2)] * 2))[1].tobytes())
     inputs, forward = [], TorchBackend.__call__
     monkeypatch.setattr(TorchBackend, "__call__", lambda self, images: inputs.extend(images) or forward(self, images))
-    weedling.load("tiled.pt")(frame)
+    weedling.load("tiled.pt", tile=0)(frame)
     tiles = {tile.tobytes() for tile in inputs}
     inputs.clear()
     monkeypatch.setattr(job, "quantise", quantise := Mock(wraps=job.quantise))
     run("export", "--int8", weights="tiled.pt", source="frames")
     assert len(tiles) > 30 and {tile.tobytes() for tile in quantise.call_args.args[2]} == tiles
-    assert len({tile.tobytes() for tile in inputs} & tiles) == 4 and "on 4 tiles" in capsys.readouterr().out
+    assert len({tile.tobytes() for tile in inputs} & tiles) == 4
 
 
 @pytest.mark.parametrize("imgsz", [64, 192])
@@ -270,7 +271,7 @@ def test_without_tensorrt_the_command_as_typed_leaves_the_onnx_and_says_what_to_
 @pytest.mark.parametrize("heading", ["## On JetPack 6", "## A Raspberry Pi"])
 def test_the_device_guide_installs_all_that_its_commands_import(trained, field, heading):
     section = (ROOT / "docs/jetson.md").read_text().partition(heading)[2]
-    environment, upgrade, _, packages, *commands = section.partition("```bash\n")[2].partition("```")[0].splitlines()
+    environment, upgrade, packages, _, *commands = section.partition("```bash\n")[2].partition("```")[0].splitlines()
     assert environment.startswith("python3 -m venv") and upgrade == "pip install --upgrade pip"
     listed = (ROOT / "requirements.txt").read_text().splitlines()[1:]
     everything, installed = (

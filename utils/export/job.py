@@ -182,7 +182,9 @@ class _Job:
             warn(f"{path.name} could not be compared with {self.file.name}. {crash}")
             return f"{report}, not checked."
         difference = compare(expected.rows, found.rows)
-        photos = f"{'' if self.samples.photos else 'drawn '}{'tiles' if self.info.tiled else 'photos'}"
+        photos = "photos" if self.samples.photos else "drawn photos"
+        if self.info.tiled:
+            photos = f"tiles of {photos}"
         against = f"{'ONNX Runtime' if self.from_onnx else 'PyTorch'} on {len(self.images)} {photos}"
         if not difference.within(self.precision):
             raise UserError(f"it does not match {against} ({difference}).")

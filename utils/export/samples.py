@@ -1,6 +1,6 @@
 """The photos that an export is calibrated and checked on."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from weedling.utils.data.dataset import Dataset
 from weedling.utils.data.listing import list_photos
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
+from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.scale import with_tiles
@@ -39,12 +40,14 @@ class Samples:
         Without photos, drawn ones are used.
         """
         drawn = (draw_scene((640, 480), np.random.default_rng(seed))[0] for seed in range(count))
-        sources: Iterable[object] = spread(self.photos, count) or drawn
-        sampler = _InputSampler(info, count)
-        for _ in with_tiles(Detector(sampler), None).stream(sources):
-            pass
-        if not sampler.kept:
+        sources: Sequence[object] = spread(self.photos, count) or list(drawn)
+        # The tile size is settled first, since choosing it gives the network inputs of many scales.
+        trials = (found for source in sources for found in _InputSampler(info, 1).run([source], None))
+        first = next((found for found in trials if isinstance(found, Detections)), None)
+        if first is None:
             raise UserError(f"None of the photos can be read, such as {self.photos[0]}. Give --source others.")
+        sampler = _InputSampler(info, count)
+        sampler.run(sources, first.tile or False)
         return np.stack(sampler.kept)
 
 
@@ -57,6 +60,9 @@ class _InputSampler:
         self.info = replace(info, batch=None, layout="yolov5")
         self.kept: list[np.ndarray] = []
         self._count, self._seen, self._rng = count, 0, np.random.default_rng(0)
+
+    def run(self, sources: Sequence[object], tile: int | None) -> list[Detections | UserError]:
+        return list(with_tiles(Detector(self), tile, report=lambda line: None).stream(sources))
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         for image in images:
