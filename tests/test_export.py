@@ -62,7 +62,7 @@ def test_every_format_gives_the_checkpoints_boxes(variants, variant):
 def test_layouts_as_opencv_reads_them(variants, variant, layout):
     checkpoint = variants / f"{variant}.pt"
     (exported,) = run("export", "--imgsz 96 128", layout=layout, weights=checkpoint, output=".")
-    assert_same_boxes(exported, checkpoint, imgsz=(96, 128))
+    assert_same_boxes(exported, checkpoint, imgsz=(96, 128), tile=False)
     best = weedling.load(checkpoint, conf_thres=0.01, imgsz=(96, 128))(small := cv2.resize(PHOTOS[0], (128, 96)))
     network = cv2.dnn.readNetFromONNX(str(exported))
     network.setInput(cv2.dnn.blobFromImage(small, 1 / 255))
@@ -237,7 +237,7 @@ def test_every_kind_of_network_has_a_valid_fp16_graph(config):
         ("onnxslim", "--simplify"),
         ("openvino", "--include onnx openvino"),
         ("ncnn", "--include onnx ncnn"),
-        ("hotcoco", "--data field.yaml"),
+        ("defusedxml", "--data field.yaml"),
         ("platformdirs", "--include onnx engine"),
     ],
 )

@@ -1,17 +1,19 @@
 """Comparing an exported model with the one that it came from."""
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from weedling.utils.data.dataset import Dataset
+from weedling.utils.data.division import read_records
 from weedling.utils.inference.backends import Backend, open_backend, predict
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.nms import VALIDATION
 from weedling.utils.inference.scale import with_tiles
-from weedling.utils.scoring import dataset_for, evaluate
+from weedling.utils.metrics import validation_suppression
+from weedling.utils.scoring import evaluate
 
 LIKELIEST = 20  # Rows a photo whose boxes are compared
 
@@ -49,13 +51,14 @@ def measure(model: Backend | Path, device: str, images: np.ndarray, dataset: Dat
     rows, milliseconds = predict(backend, images), latency(backend, images)
     if not dataset:
         return Measurement(rows, milliseconds, None)
-    detector = Detector(backend, [side // backend.info.scale for side in images.shape[1:3]], VALIDATION)
+    suppression = validation_suppression(read_records(dataset, dataset.val, {}))
+    detector = Detector(backend, [side // backend.info.scale for side in images.shape[1:3]], suppression)
     return Measurement(rows, milliseconds, evaluate(with_tiles(detector, None), dataset, "val", {}).figures["AP"])
 
 
-def measure_in_child(model: Path, images: np.ndarray, weights: str, data: str | None) -> Measurement:
+def measure_in_child(model: Path, images: np.ndarray, open_dataset: Callable[[], Dataset] | None) -> Measurement:
     """For a child process, which opens the dataset for itself since it can't be pickled."""
-    return measure(model, "cpu", images, dataset_for(weights, data) if data else None)
+    return measure(model, "cpu", images, open_dataset() if open_dataset else None)
 
 
 def compare(expected: np.ndarray, rows: np.ndarray) -> Difference:

@@ -55,22 +55,26 @@ def export(options: ExportOptions) -> list[Path]:
 class _Job:
     def __init__(self, options: ExportOptions) -> None:
         self.options = options
-        self.weights = weights = chosen_weights(options.weights)
+        weights = chosen_weights(options.weights)
         self.file = find_weights(weights)
         self.from_onnx = self.file.suffix == ".onnx"
         if self.file.is_dir() or self.file.suffix in (".engine", ".torchscript", ".xml", ".param"):
             raise UserError(f"{self.file} can't be exported further. Give --weights a checkpoint or an ONNX file.")
         downloaded = weights.removesuffix(".pt") + ".pt" in RELEASES and not Path(weights).exists()
         self.folder = Path(options.output or ("." if downloaded else self.file.parent)).expanduser()
-        self.dataset = dataset_for(weights, options.data) if options.data else None
-        refuse_inside(self.folder, self.dataset.folders if self.dataset else (), "--output")
         given = graph.read_graph(self.file)[1] if self.from_onnx else None
         self.quantising = options.int8 and not (given and given.precision == "int8")
         self.source = sha256(self.file)
-        planned = [self.folder / self._file_name(name) for name in options.include]
-        set_aside([path for path in planned if path.resolve() != self.file.resolve()], self.source)
-        self.checkpoint: Any = None if given else open_backend(str(self.file), "cpu")
+        if not options.data:  # Before PyTorch's slow import, unless the folder may yet prove to be in the dataset
+            self._set_aside()
+        if not given:
+            self.checkpoint: Any = open_backend(str(self.file), "cpu")
         self.info = self._settled_info(given or self.checkpoint.info)
+        self.open_dataset = functools.partial(dataset_for, weights, options.data, note=self.info.photos)
+        self.dataset = self.open_dataset() if options.data else None
+        if self.dataset:
+            refuse_inside(self.folder, self.dataset.folders, "--output")
+            self._set_aside()
         self.precision = "int8" if options.int8 else "fp16" if options.half else self.info.precision
         self.samples = Samples.find(weights, options.source, self.dataset)
         if self.quantising and not self.samples.photos:
@@ -106,6 +110,10 @@ class _Job:
         precision = "_int8" if self.quantising else ""
         purpose = "_tensorrt" if target else ""
         return f"{self.file.stem}{precision}{purpose}{ENDINGS.get(name, f'.{name}')}"
+
+    def _set_aside(self) -> None:
+        planned = [self.folder / self._file_name(name) for name in self.options.include]
+        set_aside([path for path in planned if path.resolve() != self.file.resolve()], self.source)
 
     def _with_onnx_runtime(self, job: Callable[..., Result], *arguments: Any) -> Result:
         """Call something that loads ONNX Runtime: in a child process, if its crash would cost an engine."""
@@ -168,7 +176,7 @@ class _Job:
         if path.suffix != ".onnx" or "engine" not in self.options.include:
             return measure(path, self.options.device if path.suffix == ".engine" else "cpu", self.images, self.dataset)
         try:
-            return isolated(measure_in_child, path, self.images, self.weights, self.options.data)
+            return isolated(measure_in_child, path, self.images, self.open_dataset if self.dataset else None)
         except Aborted as crash:
             return crash
 

@@ -28,7 +28,6 @@ def check_packages(options: ExportOptions) -> None:
     """All but TensorRT's: without those, export.py still prepares the ONNX file for the device."""
     require("onnx", "Exporting")
     if options.data:
-        require("hotcoco", "Scoring on --data")
         require("defusedxml", "Reading --data")
     if "openvino" in options.include:
         require("openvino", "--include openvino")
