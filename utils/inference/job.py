@@ -13,9 +13,9 @@ import numpy as np
 from weedling.utils.canvas import Decoded
 from weedling.utils.class_choices import crop_classes, read_thresholds
 from weedling.utils.console import progress, say, some, warn
-from weedling.utils.errors import UnreadableImage, UserError
+from weedling.utils.errors import UnreadableImage, UserError, attempt
 from weedling.utils.files import new_run_folder, write_skipped
-from weedling.utils.images import Picture, read_image, write_image
+from weedling.utils.images import Picture, image_geometry, read_image, write_image
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
@@ -34,6 +34,7 @@ from weedling.utils.rasters.headers import Header, read_header
 from weedling.utils.runs import chosen_weights
 
 LISTED = 50  # Up to this many files get a line each, and more get a progress bar
+HUGE = 4096  # Pixels
 
 
 def detect(options: DetectOptions) -> Path:
@@ -48,7 +49,7 @@ def detect(options: DetectOptions) -> Path:
     headers = {file: read_header(file) for file in files if not is_video(file)}
     mosaics = {file for file, header in headers.items() if header.georeferenced}
     _require_packages(options, headers)
-    many = len(files) == 1 and (is_video(files[0]) or options.tile is not None or bool(mosaics))
+    many = len(files) == 1 and (is_video(files[0]) or options.tile is not None or bool(mosaics) or _is_huge(files[0]))
     callers = threads_for(options.workers if many else len(files), options.workers)
     backend = open_backend(chosen_weights(options.weights), options.device, options.half, callers)
     names = backend.info.names
@@ -74,6 +75,12 @@ def detect(options: DetectOptions) -> Path:
         job = _Job(detector, Outputs(folder, options, names), survey, interrupts)
         job.watch(camera) if camera else job.read(files, mosaics)
     return folder
+
+
+def _is_huge(photo: Path) -> bool:
+    """Whether it will probably be tiled, which must be guessed before the model is opened."""
+    geometry = attempt(image_geometry, photo)
+    return not isinstance(geometry, UserError) and max(geometry[0]) > HUGE
 
 
 def _require_packages(options: DetectOptions, headers: dict[Path, Header]) -> None:

@@ -10,13 +10,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import cv2
 import numpy as np
 
 from weedling.utils.boxes import area, iou, sides
 from weedling.utils.canvas import Canvas
+from weedling.utils.images import Picture
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.letterbox import GREY
+from weedling.utils.inference.letterbox import GREY, letterbox
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.tiles import NEAR_EDGE
 
@@ -25,8 +25,8 @@ LEAST_AGREEMENT = 0.2  # Share of the boxes that match, for any estimate
 SURE_AGREEMENT, SURE_PLANTS = 0.4, 3  # For one that confirms a scale
 PRIOR_BOXES = 6  # Counted as unmatched, so that one lucky match is not full agreement
 ENOUGH_PLANTS = 6  # To resample by an estimate, or to stop probing
-SAMPLED_TILES = (16, 128)  # For each side: a tenth of the image's tiles, within these bounds
-BLANK_TRIES = 8  # Blocks looked at for each tile wanted, where much of a mosaic is blank
+FIRST_TILES, MOST_TILES = 16, 128  # Sampled for each side
+MOST_BLOCKS = 256  # Read for each side, blank ones included
 SMALLEST_SIDE = 8
 
 Block = tuple[np.ndarray, list[tuple[int, int]]]  # Its pixels, and the corners of its tiles that lie in the image
@@ -71,16 +71,17 @@ class ScaleProbe:
 
     def add(self, canvas: Canvas, largest: float = math.inf) -> None:
         """Try sides from an eighth of the native one up to the image's own, or `largest`."""
-        count = int(np.clip(math.prod(canvas.size) / self._native**2 / 10, *SAMPLED_TILES))
-        side = max(self._native // 8, SMALLEST_SIDE)
-        blocks = {}
+        side, blocks = max(self._native // 8, SMALLEST_SIDE), {}
         while side <= min(1.5 * max(canvas.size), largest):
-            blocks[side] = self._blocks(canvas, side, BLANK_TRIES * count)
-            self._sample(blocks[side], count, self._agreements.setdefault(side, Agreement(side)))
+            blocks[side] = self._blocks(canvas, side)
+            self._sample(blocks[side], FIRST_TILES, side)
             side *= 2
-        estimate, best = self.estimate(), self._best()
-        if best and best.sizes and best.side in blocks and not (estimate and estimate.final):
-            self._sample(blocks[best.side], 3 * count, best)  # More of the likeliest pair, to settle it
+        if not self._is_final():  # Plants may be sparse, so a large image gets up to a tenth of a pass for each side.
+            for side, rest in blocks.items():
+                tenth = math.prod(canvas.size) // (10 * max(side, self._native) ** 2)
+                self._sample(rest, min(tenth, MOST_TILES) - FIRST_TILES, side)
+        if not self._is_final() and (best := self._best()) and best.sizes and best.side in blocks:
+            self._sample(blocks[best.side], 3 * FIRST_TILES, best.side)
 
     def estimate(self) -> Estimate | None:
         """Without the training plants' sizes, it is the scale at which the model agrees best with itself."""
@@ -94,25 +95,28 @@ class ScaleProbe:
     def _best(self) -> Agreement | None:
         return max(self._agreements.values(), key=lambda each: each.share, default=None)
 
-    def _sample(self, blocks: Iterator[Block], tiles: int, agreement: Agreement) -> None:
-        for block, corners in blocks:
-            self._compare(block, corners, agreement)
-            if (tiles := tiles - len(corners)) <= 0:
-                return
+    def _is_final(self) -> bool:
+        estimate = self.estimate()
+        return estimate is not None and estimate.final
 
-    def _blocks(self, canvas: Canvas, side: int, tries: int) -> Iterator[Block]:
+    def _sample(self, blocks: Iterator[Block], tiles: int, side: int) -> None:
+        agreement = self._agreements.setdefault(side, Agreement(side))
+        while tiles > 0 and (block := next(blocks, None)):
+            self._compare(*block, agreement)
+            tiles -= len(block[1])
+
+    def _blocks(self, canvas: Canvas, side: int) -> Iterator[Block]:
         """Random blocks of 2 x 2 tiles at the network's resolution."""
         input_side = min(self._detector.shape)
         columns, rows = (math.ceil(length / (2 * side)) for length in canvas.size)
-        for index in np.random.default_rng(side).permutation(columns * rows)[:tries]:
+        for index in np.random.default_rng(side).permutation(columns * rows)[:MOST_BLOCKS]:
             corner = 2 * side * np.array([index % columns, index // columns])
             window = np.hstack([corner, np.minimum(corner + 2 * side, canvas.size)])
             if (pixels := canvas.window(window)) is None:
                 continue
             width, height = np.maximum(sides(window) * input_side // side, 1).tolist()
-            method = cv2.INTER_AREA if width < pixels.shape[1] else cv2.INTER_LINEAR
             block = np.full((2 * input_side, 2 * input_side, 3), GREY, np.uint8)
-            block[:height, :width] = cv2.resize(pixels, (width, height), interpolation=method)
+            block[:height, :width] = letterbox(Picture(pixels, (width, height)), (height, width)).pixels
             corners = [(x, y) for y in range(0, height, input_side) for x in range(0, width, input_side)]
             yield block, corners
 
