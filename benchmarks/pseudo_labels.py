@@ -41,11 +41,11 @@ def diagnose(options: Options) -> dict[str, float]:
         plan = replace(plan, options=replace(plan.options, noplots=True))
         run = Run(plan, SemiSupervised, folder, select_device(plan.options.device), ("train_ssod", folder))
         loop = assemble(run, Clock(1, None), load_model(folder / "weights/last.pt"))
-        source = cast(SemiSupervised, loop.objective).source
+        source = cast(SemiSupervised, loop.objective).pseudo
         store, seen = source.unlabelled.store, []
         for indexes in batched(chosen, source.unlabelled.count):
-            photos = store.take(np.array(indexes))
-            found = source.found(photos, source.teacher.look(photos))
+            photos = source.with_proposals(store.load(np.array(indexes)))
+            found = source.candidates(photos, source.teacher.predict(photos))
             source.thresholds.observe(found)
             seen += [(store.file(i), photos.windows[at], found[found.image == at]) for at, i in enumerate(indexes)]
         source.thresholds.estimate(len(chosen))

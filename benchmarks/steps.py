@@ -79,7 +79,7 @@ def measure(options: Options) -> None:
             loop = assemble(Run(plan, method, folder, device, ("", folder)), Clock(10**9, None), model)
             loop.clock.progress = 0.5
             for store in loop.objective.stores:  # As after the first pass
-                store.letterboxes(np.arange(len(store)))
+                store.load(np.arange(len(store)))
             for _ in range(options.warm_up if learnt is None else 10):
                 _step(loop)
             learnt = learnt or {key: value.clone() for key, value in loop.average.model.state_dict().items()}
@@ -120,7 +120,7 @@ def _rates(loop: Loop, seconds: float) -> dict[str, float]:
         jobs["eager"] = lambda: passes(images)
     turns = [{name: _rate(job, seconds, device) for name, job in jobs.items()} for _ in range(5)]
     rates = {name: statistics.median(turn[name] for turn in turns) for name in jobs}
-    found = objective.report()[0].get("pseudo/per_image", 0)
+    found = objective.columns().get("pseudo/per_image", 0)
     return rates | {"share": rates["steps"] / rates["floor"], "pseudo_boxes_a_photo": found}
 
 

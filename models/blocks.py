@@ -120,7 +120,7 @@ class SPPF(nn.Module):
 
 
 class Reach(nn.Module):
-    """Residual 3 × 3 convolutions whose taps lie ever further apart, so that a cell sees where a large plant ends."""
+    """Dilated residual blocks, of one 3 × 3 convolution each. They widen the receptive field."""
 
     def __init__(self, width: int, *dilations: int) -> None:
         super().__init__()

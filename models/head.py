@@ -1,7 +1,7 @@
 """The detection heads, with anchors and without.
 
-A slot is one anchor at one cell. Slots are ordered by level, anchor, row and column, and each has 5 + C fields:
-x, y, width, height, objectness and the classes.
+A prior is one anchor, or one anchor point, at one cell. Priors are ordered by level, anchor, row and column, and each
+has a row of `Predictions`.
 """
 
 import math
@@ -10,8 +10,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-BOX_FIELDS = 5
-FOUR_CELLS, UNSURE = -0.5, -4.0  # The logits that a head without anchors starts at: about that wide, and 2% sure
+from weedling.utils.predictions import FIRST_CLASS, OBJECTNESS, Predictions
+
+# A head without anchors starts with boxes about four cells wide, and scores of 2%.
+START_BOX_LOGIT, START_SCORE_LOGIT = -0.5, -4.0
 
 
 def cell_boxes(activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
@@ -27,8 +29,8 @@ class Detect(nn.Module):
     table: Tensor | None
     anchored = True
     has_objectness = True
-    reach = 2  # A box can be centred from the nearest this many cells along each axis
-    class_rows = ("m", BOX_FIELDS)  # The convolutions that give the classes, and how many fields come before them
+    candidate_cells = 2  # Dynamic assignment looks at this many cells around a box's centre, along each axis
+    class_rows = ("m", FIRST_CLASS)  # The convolutions that give the classes, and how many fields come before them
 
     def __init__(self, widths: Sequence[int], classes: int, anchors: Tensor, strides: Sequence[int]) -> None:
         super().__init__()
@@ -40,32 +42,32 @@ class Detect(nn.Module):
         self._make_layers()
 
     def _make_layers(self) -> None:
-        self.m = self._outputs(BOX_FIELDS + self.classes)
+        self.m = self._outputs(FIRST_CLASS + self.classes)
 
     def _outputs(self, fields: int, kernel: int = 1) -> nn.ModuleList:
         count = self.anchors.shape[1] * fields
         return nn.ModuleList(nn.Conv2d(width, count, kernel, padding=kernel // 2) for width in self.widths)
 
-    def _rows(self, layers: str, level: int) -> tuple[Tensor, Tensor]:
+    def _output_parameters(self, layers: str, level: int) -> tuple[Tensor, Tensor]:
         """The weights and biases of an output convolution, to write to, each as [anchors, fields, ...]."""
         weight, bias = self.get_submodule(f"{layers}.{level}").parameters()
         return weight.data.unflatten(0, (self.anchors.shape[1], -1)), bias.data.view(self.anchors.shape[1], -1)
 
-    def set_priors(self, scale: int) -> None:
+    def init_biases(self, scale: int) -> None:
         """Start by expecting about 8 objects in a 640-pixel image, of any class alike."""
         layers, first = self.class_rows
         for level, stride in enumerate(self.strides):
-            self._rows("m", level)[1][:, 4] += math.log(8 / (640 * scale / stride) ** 2)
-            weights, biases = self._rows(layers, level)
+            self._output_parameters("m", level)[1][:, OBJECTNESS] += math.log(8 / (640 * scale / stride) ** 2)
+            weights, biases = self._output_parameters(layers, level)
             # Random class weights would send large gradients into a pretrained neck. A lone class is never trained.
             weights[:, first:] = 0
             biases[:, first:] += math.log(0.6 / (self.classes - 0.99999))
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
-        """Neck outputs [B, width, H, W] to float32 logits [B, slots, 5 + C]."""
-        return self._slots(self.m, features, BOX_FIELDS + self.classes)
+        """Neck outputs [B, width, H, W] to float32 logits [B, priors, 5 + C]."""
+        return self._per_prior(self.m, features, FIRST_CLASS + self.classes)
 
-    def _slots(self, outputs: nn.ModuleList, features: Sequence[Tensor], fields: int) -> Tensor:
+    def _per_prior(self, outputs: nn.ModuleList, features: Sequence[Tensor], fields: int) -> Tensor:
         levels = []
         for conv, maps in zip(outputs, features, strict=True):
             logits = conv(maps).float().reshape(maps.shape[0], self.anchors.shape[1], fields, -1)
@@ -74,16 +76,16 @@ class Detect(nn.Module):
 
     def decode(self, logits: Tensor, features: Sequence[Tensor]) -> Tensor:
         """The logits of these features as centre and size in input pixels, then probabilities."""
-        table = self.slot_table([maps.shape[2:] for maps in features]) if self.table is None else self.table
-        activated = logits.sigmoid()
-        return torch.cat([self.boxes(activated, table), self.chances(activated)], 2)
+        table = self.prior_table([maps.shape[2:] for maps in features]) if self.table is None else self.table
+        activated = Predictions(logits.sigmoid())
+        return torch.cat([self.boxes(activated.rows, table), self.probabilities(activated).all_scores], 2)
 
-    def chances(self, activated: Tensor) -> Tensor:
-        """Sigmoid outputs [..., 5 + C] as objectness, and the classes' probabilities that it multiplies."""
-        return activated[..., 4:]
+    def probabilities(self, activated: Predictions[Tensor]) -> Predictions[Tensor]:
+        """Sigmoid outputs, with class scores that give each class's confidence when multiplied by the objectness."""
+        return activated
 
     def boxes(self, activated: Tensor, table: Tensor) -> Tensor:
-        """Sigmoid outputs [..., 4+] as centre and size in pixels, for these rows of `slot_table`."""
+        """Sigmoid outputs [..., 4+] as centre and size in pixels, for these rows of `prior_table`."""
         cells, anchors, strides = table[..., :2], table[..., 2:4], table[..., 4:]
         centre, size = self._in_cells(activated, anchors)
         return torch.cat([(centre + cells) * strides, size * strides], activated.ndim - 1)
@@ -91,8 +93,8 @@ class Detect(nn.Module):
     def _in_cells(self, activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
         return cell_boxes(activated, anchors)
 
-    def slot_table(self, shapes: Sequence[Sequence[int]]) -> Tensor:
-        """Each slot's cell, anchor and stride [1, slots, 6], for levels of these heights and widths."""
+    def prior_table(self, shapes: Sequence[Sequence[int]]) -> Tensor:
+        """Each prior's cell, anchor and stride [1, priors, 6], for levels of these heights and widths."""
         tables = []
         for shape, anchors, stride in zip(shapes, self.anchors.split(1), self.strides, strict=True):
             rows, columns = (torch.arange(count, device=anchors.device).float() for count in shape)
@@ -102,22 +104,22 @@ class Detect(nn.Module):
         return torch.cat(tables, 1)
 
     def fix_shape(self, height: int, width: int) -> None:
-        """Take inputs of this size only, so that an exported graph holds the slots' table as a constant."""
-        self.table = self.slot_table([(height // stride, width // stride) for stride in self.strides])
+        """Take inputs of this size only, so that an exported graph holds the priors' table as a constant."""
+        self.table = self.prior_table([(height // stride, width // stride) for stride in self.strides])
 
 
 class Points(Detect):
-    """A head without anchors: one slot a cell, which gives the distances to a box's four edges, up to 16 cells."""
+    """A head without anchors: one prior a cell, which gives the distances to a box's four edges, up to 16 cells."""
 
     anchored = False
-    reach = 5
+    candidate_cells = 5
 
-    def set_priors(self, scale: int) -> None:
-        super().set_priors(scale)
+    def init_biases(self, scale: int) -> None:
+        super().init_biases(scale)
         for level in range(len(self.strides)):
-            weights, biases = self._rows("m", level)
+            weights, biases = self._output_parameters("m", level)
             weights.zero_()
-            biases[:, :4], biases[:, 4] = FOUR_CELLS, UNSURE
+            biases[:, :OBJECTNESS], biases[:, OBJECTNESS] = START_BOX_LOGIT, START_SCORE_LOGIT
 
     def _in_cells(self, activated: Tensor, anchors: Tensor) -> tuple[Tensor, Tensor]:
         before, after = (4 * activated[..., start : start + 2] for start in (0, 2))

@@ -1,4 +1,4 @@
-"""Heads that place and name a plant in separate towers of convolutions."""
+"""Decoupled heads: box regression and classification each have a tower of convolutions."""
 
 from collections.abc import Sequence
 
@@ -6,30 +6,36 @@ import torch
 from torch import Tensor, nn
 
 from weedling.models.blocks import Conv, tower
-from weedling.models.head import BOX_FIELDS, FOUR_CELLS, UNSURE, Detect, Points
+from weedling.models.head import START_BOX_LOGIT, START_SCORE_LOGIT, Detect, Points
+from weedling.utils.predictions import FIRST_CLASS, Predictions
 
 
 class Towers(Detect):
     """The Dense Detector's: RetinaNet's two towers, but each level has its own, and the boxes' gives objectness too."""
 
-    class_rows = ("naming", 0)
-    depth, kernel, placing_fields = 4, 3, BOX_FIELDS
+    class_rows = (
+        "naming",
+        0,
+    )  # `m` holds the box outputs, and `naming` the class outputs: checkpoints use these names.
+    depth, kernel, box_fields = 4, 3, FIRST_CLASS
 
     def _make_layers(self) -> None:
         self.box_towers = nn.ModuleList(tower(width, width, self.depth) for width in self.widths)
         self.class_towers = nn.ModuleList(tower(width, width, self.depth) for width in self.widths)
-        self.m = self._outputs(self.placing_fields, self.kernel)
+        self.m = self._outputs(self.box_fields, self.kernel)
         self.naming = self._outputs(self.classes, self.kernel)
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
-        return torch.cat(self._placed_and_named(features), 2)
+        return torch.cat(self._box_and_class_logits(features), 2)
 
-    def _placed_and_named(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        placing, naming = (
+    def _box_and_class_logits(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        box_maps, class_maps = (
             [each(maps) for each, maps in zip(towers, features, strict=True)]
             for towers in (self.box_towers, self.class_towers)
         )
-        return self._slots(self.m, placing, self.placing_fields), self._slots(self.naming, naming, self.classes)
+        return self._per_prior(self.m, box_maps, self.box_fields), self._per_prior(
+            self.naming, class_maps, self.classes
+        )
 
 
 class SharedTowers(Towers, Points):
@@ -40,7 +46,7 @@ class SharedTowers(Towers, Points):
     """
 
     has_objectness = False
-    depth, kernel, placing_fields = 2, 1, 4
+    depth, kernel, box_fields = 2, 1, 4
 
     def _make_layers(self) -> None:
         if len(set(self.widths)) > 1:
@@ -51,16 +57,17 @@ class SharedTowers(Towers, Points):
             for index, block in enumerate(blocks):
                 block.conv = blocks[index % self.depth].conv
 
-    def set_priors(self, scale: int) -> None:
+    def init_biases(self, scale: int) -> None:
         for level in range(len(self.strides)):
-            for layers, start in (("m", FOUR_CELLS), ("naming", UNSURE)):
-                weights, biases = self._rows(layers, level)
+            for layers, start in (("m", START_BOX_LOGIT), ("naming", START_SCORE_LOGIT)):
+                weights, biases = self._output_parameters(layers, level)
                 weights.zero_(), biases.fill_(start)
 
     def forward(self, features: Sequence[Tensor]) -> Tensor:
-        boxes, classes = self._placed_and_named(features)
+        boxes, classes = self._box_and_class_logits(features)
         return torch.cat([boxes, classes.amax(2, keepdim=True), classes], 2)
 
-    def chances(self, activated: Tensor) -> Tensor:
-        best = activated[..., 4:BOX_FIELDS]
-        return torch.cat([best, activated[..., BOX_FIELDS:] / (best + 1e-12)], activated.ndim - 1)
+    def probabilities(self, activated: Predictions[Tensor]) -> Predictions[Tensor]:
+        best = activated.all_scores[..., :1]
+        shares = activated.class_scores / (best + 1e-12)
+        return Predictions(torch.cat([activated.boxes, best, shares], activated.rows.ndim - 1))

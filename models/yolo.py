@@ -54,7 +54,7 @@ class Output:
 
 
 class Model(nn.Module):
-    """Takes RGB images [B, 3, H, W] from 0 to 1, at the largest scale, and returns `Detect.decode`'s [B, slots, 5 + C].
+    """Takes RGB images [B, 3, H, W] from 0 to 1, at the largest scale, and returns the rows of `Predictions`.
 
     `imgsz` is the side of the base scale that the model was trained at, so its input is `imgsz * scale` pixels.
     """
@@ -209,5 +209,5 @@ class Model(nn.Module):
             anchors = torch.tensor(self.config["anchors"]).view(len(inputs), -1, 2) / strides
         input_strides = [int(level.stride * self.scale) for level in inputs]
         head = kind([level.width for level in inputs], len(self.names), anchors, input_strides)
-        head.set_priors(self.scale)
+        head.init_biases(self.scale)
         return head

@@ -7,7 +7,7 @@ from support import run, small_field
 
 from weedling.models.backbones import timm_model
 from weedling.utils.errors import UserError
-from weedling.utils.ssod.foundation import DEFAULT_MODEL
+from weedling.utils.plants.embeddings import DEFAULT_MODEL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

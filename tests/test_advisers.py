@@ -14,19 +14,23 @@ from support import photo, write
 from weedling.utils.boxes import iou, to_centred
 from weedling.utils.data.cache import PhotoCache
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.pasting import Paster, greenness
+from weedling.utils.data.pasting import Paster
 from weedling.utils.data.records import Record
 from weedling.utils.data.store import Loading, Photos, PhotoStore
-from weedling.utils.data.targets import Targets
+from weedling.utils.data.targets import UNKNOWN_CLASS, Source, Targets
 from weedling.utils.inference.nms import Suppression
+from weedling.utils.plants.embeddings import DEFAULT_MODEL, Foundation
+from weedling.utils.plants.greenness import excess_green
 from weedling.utils.replay import Download
-from weedling.utils.ssod.foundation import DEFAULT_MODEL, Foundation, attach_features
-from weedling.utils.ssod.labeller import Labeller
-from weedling.utils.ssod.scout import Scout
+from weedling.utils.ssod.advisers import EmbeddingTable, Labeller, Scout, embed_stores
 from weedling.utils.ssod.teacher import Teacher
 
 CPU = torch.device("cpu")
-NO_BOXES = Targets.certain(np.zeros(0, int), np.zeros((0, 4)), np.zeros(0, int))
+NO_BOXES = Targets.from_labels(np.zeros(0, int), np.zeros((0, 4)), np.zeros(0, int))
+
+
+def one_photo(pixels, proposals):
+    return Photos(pixels, np.array([[0, 0, 128, 128]]), proposals, np.arange(1), [None], np.zeros(1, bool))
 
 
 def stored(items, side=128):
@@ -50,14 +54,14 @@ def squares(folder, count, colour=(60, 160, 50), kinds=(0,), margin=0):
 def test_the_scout_draws_boxes_as_loosely_as_the_labels_do(tmp_path, margin):
     records = squares(tmp_path, 12, margin=margin)
     scout, others = Scout(stored(records[:8])), stored([record.image for record in records[8:]])
-    others.scout = scout
-    found = others.take(np.arange(4)).targets
-    assert scout.trust == 1 and found.image.tolist() == [0, 1, 2, 3] and (found.scores > 0.5).all()
+    found = scout.with_proposals(others.load(np.arange(4))).targets
+    assert (found.classes == UNKNOWN_CLASS).all() and (found.source == Source.PROPOSAL).all()
+    assert scout.proposer.trust == 1 and found.image.tolist() == [0, 1, 2, 3] and (found.scores > 0.5).all()
     np.testing.assert_allclose(found.boxes, [record.boxes[0] * 128 for record in records[8:]], atol=2.5)
 
 
 def test_the_scout_is_not_believed_where_plants_are_not_green(tmp_path):
-    assert Scout(stored(squares(tmp_path, 8, colour=(150, 40, 60)))).trust == 0
+    assert Scout(stored(squares(tmp_path, 8, colour=(150, 40, 60)))).proposer.trust == 0
 
 
 def labeller_on(tmp_path, telling):
@@ -66,20 +70,23 @@ def labeller_on(tmp_path, telling):
     maps = np.random.default_rng(1).normal(size=(40, 1, 1, 8)).repeat(8, 1).repeat(8, 2)
     maps[..., 0] += telling * np.array([6 * record.classes[0] - 3 for record in records])[:, None, None]
     store = stored(records)
-    store.features = lambda indexes: maps[indexes]
-    return Labeller(store, np.arange(32), 2), store.take(np.arange(32, 40))
+    rows = np.arange(40)
+    tables = [EmbeddingTable(maps, np.where(rows < 32, rows, -1)), EmbeddingTable(maps, rows)]
+    return Labeller(store, tables, 2), store.load(np.arange(32, 40))
 
 
 def test_the_labeller_overrules_an_unsure_teacher_but_not_a_sure_one(tmp_path):
     labeller, photos = labeller_on(tmp_path, telling=True)
-    unsure, sure = (labeller.advise(photos, photos.targets, np.tile(row, (8, 1))) for row in ([0.6, 0.4], [1, 1e-9]))
-    assert labeller.accuracy > 0.9 and unsure.classes.tolist() == [0, 0, 0, 1] * 2 and not sure.classes.any()
+    unsure, sure = (
+        labeller.reclassify(photos, photos.targets, np.tile(row, (8, 1))) for row in ([0.6, 0.4], [1, 1e-9])
+    )
+    assert labeller.probe.accuracy > 0.9 and unsure.classes.tolist() == [0, 0, 0, 1] * 2 and not sure.classes.any()
 
 
 def test_the_labeller_has_no_say_when_it_cannot_name_the_labelled_plants(tmp_path):
     labeller, photos = labeller_on(tmp_path, telling=False)
-    advised = labeller.advise(photos, photos.targets, np.tile([0.7, 0.3], (8, 1)))
-    assert labeller.trust < 1 and not advised.classes.any()
+    advised = labeller.reclassify(photos, photos.targets, np.tile([0.7, 0.3], (8, 1)))
+    assert labeller.probe.trust < 1 and not advised.classes.any()
 
 
 def test_features_are_computed_once_within_the_budget(hub, field, tmp_path, monkeypatch):
@@ -104,8 +111,10 @@ def test_features_are_computed_once_within_the_budget(hub, field, tmp_path, monk
     assert not np.array_equal(features(), first) and len(computed) == 1
     stores = [stored(photos[:2]), stored(photos[2:6])]
     foundation = Foundation(DEFAULT_MODEL, 128, CPU, PhotoCache(tmp_path / "cache", 1e9))
-    assert attach_features(stores, foundation, 100, seconds=0).tolist() == [0]  # No time for the others
-    assert stores[0].features(np.arange(2)).any((1, 2, 3)).tolist() == [True, False]
+    table, batch = embed_stores(stores, foundation, 100, seconds=0)[0], stores[0].load(np.arange(2))
+    whole = Targets.from_labels(np.arange(2), batch.windows, np.zeros(2, int))
+    assert table.embedded.tolist() == [0]  # No time for the others
+    assert table.of_boxes(batch, whole).any(1).tolist() == [True, False]
 
 
 class Bright(torch.nn.Module):
@@ -127,9 +136,9 @@ class Bright(torch.nn.Module):
 def test_turned_and_zoomed_views_agree_on_where_a_plant_is(x, y, views):
     pixels = torch.zeros(1, 128, 128, 3, dtype=torch.uint8)
     pixels[0, y : y + 30, x : x + 60] = 255
-    photos = Photos(pixels, np.array([[0, 0, 128, 128]]), NO_BOXES)
+    photos = one_photo(pixels, NO_BOXES)
     teacher = Teacher(Bright(), Suppression(0.1, 0.35), (1, 0.75, 1.25, 1, 2)[:views], torch.float32)
-    found, chances = teacher.label(photos, teacher.look(photos))
+    found, chances = teacher.label(photos, teacher.predict(photos))
     np.testing.assert_allclose(found.boxes, [[x, y, x + 60, y + 30]], atol=1)
     assert found.classes.tolist() == [1] and 0.8 < found.objectness[0] <= 0.9 and np.allclose(chances, [[0.2, 0.7]])
 
@@ -138,10 +147,10 @@ def test_what_one_view_alone_sees_is_half_as_sure_and_the_scout_moves_boxes_but_
     teacher = Teacher(Bright(), Suppression(0.1, 0.35), (1, 1), torch.float32)
     both, one, nothing = [20, 20, 20, 20, 0.8, 1, 0], [80, 80, 20, 20, 0.8, 0, 1], [0] * 7
     seen = Download(torch.tensor([[[both, one], [both, nothing]]]))
-    guess = Targets(np.zeros(1, int), np.array([[10.0, 10, 34, 30]]), np.zeros(1, int), *np.full((2, 1), 0.8))
-    photos = Photos(None, np.array([[0, 0, 128, 128]]), guess)
+    guess = Targets.from_proposals(np.zeros(1, int), np.array([[10.0, 10, 34, 30]]), np.array([0.8]))
+    photos = one_photo(None, guess)
     np.testing.assert_allclose(teacher.label(photos, seen)[0].scores, [0.8, 0.4], atol=1e-6)
-    teacher.scout_voice = 2
+    teacher.scout_weight = 2
     found, chances = teacher.label(photos, seen)
     np.testing.assert_allclose(found.boxes[0], [10, 10, 32, 30], atol=1e-3)
     np.testing.assert_allclose(chances[0], [1, 0], atol=1e-4)
@@ -149,19 +158,19 @@ def test_what_one_view_alone_sees_is_half_as_sure_and_the_scout_moves_boxes_but_
 
 def test_pasted_plants_are_boxed_keep_clear_of_others_and_favour_no_class(tmp_path):
     store = stored(squares(tmp_path, 10, kinds=(0,) * 9 + (1,), margin=2))
-    paster, plain, pasted = Paster(store, 3), store.take(np.arange(10)), []
+    paster, plain, pasted = Paster(store, 3), store.load(np.arange(10)), []
     for seed in range(20):
         photos = paster(plain, 1, np.random.default_rng(seed))
         pasted += photos.targets.classes[10:].tolist()
         for index, pixels in enumerate(photos.pixels.numpy()):
-            boxes, green = photos.targets.boxes[photos.targets.image == index], greenness(pixels) > 0.3
+            boxes, green = photos.targets.boxes[photos.targets.image == index], excess_green(pixels) > 0.3
             assert (np.triu(iou(boxes, boxes), 1) <= 0.2).all()
             for left, top, right, bottom in boxes.round().astype(int):
-                assert (greenness(pixels[top:bottom, left:right]) > 0.3).mean() > 0.6
+                assert (excess_green(pixels[top:bottom, left:right]) > 0.3).mean() > 0.6
                 green[top:bottom, left:right] = False
             assert not green.any()
     assert len(pasted) > 100 and 0.35 < np.mean(pasted) < 0.65
-    assert torch.equal(store.take(np.arange(10)).pixels, plain.pixels)
+    assert torch.equal(store.load(np.arange(10)).pixels, plain.pixels)
 
 
 @pytest.mark.parametrize("colour", [(60, 160, 50), (150, 40, 60), (90, 40, 110), (200, 200, 60)])
@@ -181,16 +190,16 @@ def test_a_plant_as_green_as_its_ground_is_not_pasted(tmp_path, colour):
 @pytest.mark.parametrize("classes", [1, 2, 8, 30])
 def test_the_scouts_vote_is_the_same_for_any_number_of_classes(classes):
     teacher = Teacher(Bright(), Suppression(0.1, 0.35, agnostic=True), (1, 1), torch.float32)
-    teacher.scout_voice = 2
+    teacher.scout_weight = 2
     faint = [20, 20, 20, 20, 0.05, *0.9 * np.eye(classes)[-1]]
-    guess = Targets(np.zeros(1, int), np.array([[10.0, 10, 34, 30]]), np.zeros(1, int), *np.full((2, 1), 0.8))
-    photos = Photos(None, np.array([[0, 0, 128, 128]]), guess)
+    guess = Targets.from_proposals(np.zeros(1, int), np.array([[10.0, 10, 34, 30]]), np.array([0.8]))
+    photos = one_photo(None, guess)
     found, _ = teacher.label(photos, Download(torch.tensor([[[faint], [faint]]]).float()))
     assert found.classes.tolist() == [classes - 1] and found.scores.tolist() == pytest.approx([0.9 * 0.4])
 
 
 def test_a_labeller_with_no_trust_changes_no_score(tmp_path):
     labeller, photos = labeller_on(tmp_path, telling=True)
-    labeller.trust, chances = 0, np.random.default_rng(0).random((8, 2))
-    advised = labeller.advise(photos, photos.targets, chances)
+    labeller.probe.trust, chances = 0, np.random.default_rng(0).random((8, 2))
+    advised = labeller.reclassify(photos, photos.targets, chances)
     assert advised.scores == pytest.approx(chances.max(1)) and (advised.classes == chances.argmax(1)).all()

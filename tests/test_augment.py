@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from weedling.utils.data.augment import Augment, Views, cut_out, distort, make_views, mirror_photos, recolour
 from weedling.utils.data.store import Order, Photos
 from weedling.utils.data.streams import quads
-from weedling.utils.data.targets import Targets
+from weedling.utils.data.targets import Source, Targets
 from weedling.utils.images import Picture
 from weedling.utils.inference.letterbox import GREY, letterbox
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
@@ -30,8 +30,22 @@ def photos(rng):
         pixels[index, y : y + h, x : x + w, index] = 255
         windows.append([left, top, left + width, top + height])
         boxes.append([x, y, x + w, y + h])
-    targets = Targets(np.arange(3), np.array(boxes, float), np.arange(3), np.array([0.2, 0.4, 0.6]), np.ones(3))
-    return Photos(torch.from_numpy(pixels), np.array(windows, float), targets)
+    targets = Targets(
+        np.arange(3),
+        np.array(boxes, float),
+        np.arange(3),
+        np.array([0.2, 0.4, 0.6]),
+        np.ones(3),
+        np.full(3, Source.TEACHER),
+    )
+    return Photos(
+        torch.from_numpy(pixels),
+        np.array(windows, float),
+        targets,
+        np.arange(len(pixels)),
+        [None] * len(pixels),
+        np.zeros(len(pixels), bool),
+    )
 
 
 def inside(box, margin):
@@ -119,7 +133,7 @@ def test_greying_gives_luma_and_hue_leaves_grey_alone():
 def test_cutout_drops_the_boxes_that_it_hides(seed):
     corners = np.stack(np.meshgrid(*[np.arange(0, SIDE, 4)] * 2), -1).reshape(-1, 2)
     cells = np.hstack([corners, corners + 4]).astype(float)
-    targets = Targets.certain(np.zeros(len(cells), int), cells, np.arange(len(cells)))
+    targets = Targets.from_labels(np.zeros(len(cells), int), cells, np.arange(len(cells)))
     views = cut_out(Views(torch.zeros(1, 3, SIDE, SIDE), targets), 1, np.random.default_rng(seed))
     hidden = torch.nn.functional.avg_pool2d((views.images[:, 0] > 0).float(), 4).flatten()
     assert views.targets.classes.tolist() == torch.nonzero(hidden < 0.7).flatten().tolist()

@@ -42,11 +42,19 @@ def test_mixed_precision_trains_and_resumes(field, trained, flags):
     assert run("val", "--noplots")["AP"] == pytest.approx(summary["AP"], abs=0.01)
 
 
-def test_the_default_recipe_learns_alike_replayed_and_plain(field, hub, monkeypatch):
-    flags = "--labeled 16 --imgsz 96 --steps 200 --noplots --noval"
-    replayed = run("train_ssod", flags, data=field)["last"]["AP"]
+def test_the_default_recipe_learns_alike_replayed_and_plain(field, trained, monkeypatch):
+    flags = "--labeled 16 --imgsz 96 --steps 12 --noplots --noval --precision fp32 --recipe default"
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    assert run("train_ssod", f"{flags} --name replayed", data=field, weights=trained)["pseudo_boxes"] > 0
     monkeypatch.setattr(Replay, "_replayed", lambda self, function, arguments: function(*arguments))
-    assert replayed > 0.1 and replayed == pytest.approx(run("train_ssod", flags, data=field)["last"]["AP"], abs=0.1)
+    run("train_ssod", f"{flags} --name plain", data=field, weights=trained)
+    moved = (weights("plain") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
+    assert (weights("replayed") - weights("plain")).norm() < 0.1 * moved
+
+
+def test_the_default_recipe_learns_the_drawn_field(field, hub):
+    summary = run("train_ssod", "--labeled 16 --imgsz 96 --steps 200 --noplots --noval", data=field)
+    assert summary["last"]["AP50"] > 0.15 and summary["skipped_steps"] == 0
 
 
 @pytest.mark.parametrize("recipe", ["guided-teacher", "consistent-teacher"])

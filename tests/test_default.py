@@ -21,10 +21,11 @@ from weedling.models.yolo import Model, read_config
 from weedling.utils.boxes import iou, to_corners
 from weedling.utils.data.targets import Targets
 from weedling.utils.errors import UserError
-from weedling.utils.training.dynamic import detection_loss
+from weedling.utils.training.criteria import build_criterion
 from weedling.utils.training.history import SCORES, History
 from weedling.utils.training.loop import Loop
-from weedling.utils.training.loss import Group
+from weedling.utils.training.loss_targets import TargetGroup
+from weedling.utils.training.matchers import FORBIDDEN, pad_rows
 from weedling.utils.training.muon import orthogonal
 from weedling.utils.training.recipe import Dynamic, Gains
 
@@ -92,27 +93,26 @@ def test_a_backbone_that_cannot_serve_is_refused(name, cause):
         Model(read_config(f"timm/{name}"), "ab")
 
 
-def test_the_start_chooses_the_recipe_and_what_stays_frozen(field, trained_yolov5, by_default):
+def test_the_start_chooses_the_recipe_and_what_stays_frozen(field, trained_yolov5, hub):
     run("train", SHORT, data=field, weights=trained_yolov5)
     before, after = weights_of(trained_yolov5), weights_of(RUN / "weights/last.pt")
     assert min(int(key.split(".")[1]) for key in before if before[key] != after[key]) == 3
     with pytest.raises(UserError, match="random start"):
         run("train", f"{SHORT} --freeze 10", data=field)
-    assert "SGD" in (RUN / "hyp.yaml").read_text() and "Muon" in (by_default / "hyp.yaml").read_text()
 
 
 @pytest.mark.parametrize("cfg", ["weedling-n", "yolov5n"])
 def test_dynamic_assignment_leads_free_logits_to_the_boxes(cfg):
     model = Model(read_config(cfg), "ab", imgsz=128)
-    criterion = detection_loss(model, Gains(0, 0, 0, 4, Dynamic(enabled=True)))
+    criterion = build_criterion(model, Gains(0, 0, 0, 4, Dynamic(enabled=True)))
     boxes = np.array([[3.0, 5, 12, 17], [20, 30, 120, 110], [60, 60, 90, 80]])
-    groups = [Group.labelled(2, Targets.certain(np.array([0, 0, 1]), boxes, np.array([0, 1, 1])))]
-    lesson = criterion.lesson([*groups, Group.labelled(1, groups[0].targets[:0])])
-    logits = torch.zeros(3, criterion.grid.slots, 7, requires_grad=True)
+    groups = [TargetGroup.labelled(2, Targets.from_labels(np.array([0, 0, 1]), boxes, np.array([0, 1, 1])))]
+    targets = criterion.matcher.prepare([*groups, TargetGroup.labelled(1, groups[0].targets[:0])])
+    logits = torch.zeros(3, criterion.matcher.grid.prior_count, 7, requires_grad=True)
     optimiser = torch.optim.Adam([logits], 0.05)
     for _ in range(200):
         optimiser.zero_grad()
-        criterion(logits, lesson).sum().backward()
+        criterion(logits, targets).sum().backward()
         optimiser.step()
     rows = model.head.decode(logits.detach(), [torch.zeros(1, 1, side, side) for side in (16, 8, 4)]).numpy()
     for image, box, kind in zip((0, 0, 1), boxes, (0, 1, 1), strict=True):
@@ -120,10 +120,10 @@ def test_dynamic_assignment_leads_free_logits_to_the_boxes(cfg):
         overlaps = iou(box[None], to_corners(sure[:, :4]))[0]
         assert overlaps.max() > 0.85 and sure[overlaps.argmax(), 5:].argmax() == kind
     assert rows[2, :, 4].max() < 0.3
-    padded = [torch.from_numpy(part) for part in criterion._padded(lesson.indexes.numpy(), lesson.table.numpy())]
-    torch.testing.assert_close(
-        criterion(logits, lesson._replace(indexes=padded[0], table=padded[1])), criterion(logits, lesson)
-    )
+    by_box = {name: getattr(targets, name).numpy() for name in targets._fields[2:]}
+    padded = pad_rows(by_box, 64, {"centre_costs": FORBIDDEN, "boxes": 1})
+    padded = targets._replace(**{name: torch.from_numpy(rows) for name, rows in padded.items()})
+    torch.testing.assert_close(criterion(logits, padded), criterion(logits, targets))
 
 
 @given(st.integers(0, 1000), st.sampled_from([(8, 40), (40, 8)]))

@@ -15,15 +15,17 @@ from torchvision.ops import box_convert, complete_box_iou_loss
 from weedling.models.yolo import Model, read_config
 from weedling.utils.cli import parse
 from weedling.utils.data.records import IGNORE
-from weedling.utils.data.targets import Targets
+from weedling.utils.data.targets import Source, Targets
 from weedling.utils.ssod.assigner import admitted, assign
 from weedling.utils.ssod.domain import DomainClassifier
 from weedling.utils.ssod.objective import SemiSupervised
 from weedling.utils.ssod.settings import AssignerSettings, ThresholdSettings
 from weedling.utils.ssod.thresholds import Thresholds
-from weedling.utils.training.assign import Grid
-from weedling.utils.training.loss import DetectionLoss, Group, complete_iou
+from weedling.utils.training.criteria import AnchorCriterion
+from weedling.utils.training.loss_targets import TargetGroup
+from weedling.utils.training.losses import complete_iou
 from weedling.utils.training.options import TrainOptions
+from weedling.utils.training.priors import PriorGrid
 from weedling.utils.training.recipe import Gains
 from weedling.utils.training.run import Run, assemble, begin
 from weedling.utils.training.schedule import Clock
@@ -52,9 +54,9 @@ def objectness_with(target):
 def terms(*groups):
     """[groups, (box, objectness, class)], with gains that come to 1 at this size and number of classes."""
     network = Model(read_config("yolov5n") | {"anchors": ANCHORS}, "ab", imgsz=64)
-    loss = DetectionLoss(network, Gains(box=1, cls=40, obj=100, anchor_t=4))
-    logits = torch.tensor([0, 0, 0, 0, OBJECTNESS, *CLASSES]).repeat(sum(g.images for g in groups), 84, 1)
-    values = loss(logits.requires_grad_(), loss.lesson(groups))
+    loss = AnchorCriterion(network, Gains(box=1, cls=40, obj=100, anchor_t=4))
+    logits = torch.tensor([0, 0, 0, 0, OBJECTNESS, *CLASSES]).repeat(sum(g.image_count for g in groups), 84, 1)
+    values = loss(logits.requires_grad_(), loss.matcher.prepare(groups))
     assert torch.autograd.grad(values.sum(), logits)[0].isfinite().all()
     return values.tolist()
 
@@ -62,7 +64,14 @@ def terms(*groups):
 def boxes(*found):
     """From (box, class, score, objectness), all in the first image."""
     table = np.array([[*box, *rest] for box, *rest in found], float).reshape(-1, 7)
-    return Targets(np.zeros(len(table), int), table[:, :4], table[:, 4].astype(int), table[:, 5], table[:, 6])
+    return Targets(
+        np.zeros(len(table), int),
+        table[:, :4],
+        table[:, 4].astype(int),
+        table[:, 5],
+        table[:, 6],
+        np.full(len(table), Source.TEACHER),
+    )
 
 
 def taught(*found, settings=ASSIGNER):
@@ -74,7 +83,7 @@ FULL = [1 - OVERLAP, objectness_with(OVERLAP), (bce(CLASSES[0], 0) + bce(CLASSES
 
 
 def test_equation_2_supervised_loss():
-    assert terms(Group.labelled(1, boxes((BOX, 1, 1, 1))))[0] == pytest.approx(FULL, rel=1e-5)
+    assert terms(TargetGroup.labelled(1, boxes((BOX, 1, 1, 1))))[0] == pytest.approx(FULL, rel=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -91,7 +100,7 @@ def test_equations_4_to_6_by_band(score, objectness, expected):
     assert terms(taught((BOX, 1, score, objectness)))[0] == pytest.approx(expected, rel=1e-5)
 
 
-def test_a_reliable_box_wins_a_shared_slot():
+def test_a_reliable_box_wins_a_shared_prior():
     assert terms(taught((BOX, 1, 0.9, 0.9), (BOX, 0, 0.5, 0.98)))[0] == pytest.approx(FULL, rel=1e-5)
 
 
@@ -113,14 +122,14 @@ def test_without_boxes_a_pseudo_box_teaches_all_but_its_position():
 
 
 def test_no_pseudo_boxes_still_teach_background_and_groups_stay_apart():
-    empty, full = terms(replace(taught(), images=3), taught((BOX, 1, 0.9, 0.9)))
+    empty, full = terms(replace(taught(), image_count=3), taught((BOX, 1, 0.9, 0.9)))
     assert empty == pytest.approx([0, BACKGROUND, 0]) and full == pytest.approx(FULL, rel=1e-5)
 
 
 def test_an_ignored_region_teaches_nothing_but_a_plant_in_it_does():
     left_half = ([0, 0, 32, 64], IGNORE, 1, 1)
-    assert terms(Group.labelled(1, boxes(left_half)))[0] == pytest.approx([0, BACKGROUND / 2, 0])
-    with_plant = terms(Group.labelled(1, boxes(left_half, (BOX, 1, 1, 1))))[0]
+    assert terms(TargetGroup.labelled(1, boxes(left_half)))[0] == pytest.approx([0, BACKGROUND / 2, 0])
+    with_plant = terms(TargetGroup.labelled(1, boxes(left_half, (BOX, 1, 1, 1))))[0]
     assert with_plant[1] == pytest.approx(BACKGROUND / 2 + 4 * bce(OBJECTNESS, OVERLAP) / 64, rel=1e-5)
 
 
@@ -129,12 +138,12 @@ def test_an_ignored_region_teaches_nothing_but_a_plant_in_it_does():
     [((2.2, 3.7), {(2, 3), (1, 3), (2, 4)}), ((2.9, 3.1), {(2, 3), (3, 3), (2, 2)}), ((0.2, 7.9), {(0, 7)})],
 )
 def test_a_box_takes_its_cell_and_the_two_nearest(centre, cells):
-    grid = Grid(np.array([[[2.0, 2.0], [8.1, 2.0]]]), (8,), 64)  # The second anchor is just over 4 times as wide.
+    grid = PriorGrid(np.array([[[2.0, 2.0], [8.1, 2.0]]]), (8,), 64)  # The second anchor is just over 4 times as wide.
     x, y = 8 * np.array(centre)
     matches = grid.match(np.array([[x - 8, y - 8, x + 8, y + 8]]), 4)
-    assert {(slot % 8, slot // 8) for slot in matches.slot} == cells
+    assert {(prior % 8, prior // 8) for prior in matches.prior} == cells
     np.testing.assert_allclose(
-        matches.target[:, :2] + np.c_[matches.slot % 8, matches.slot // 8], [centre] * len(cells)
+        matches.target[:, :2] + np.c_[matches.prior % 8, matches.prior // 8], [centre] * len(cells)
     )
 
 

@@ -22,8 +22,8 @@ from weedling.utils.metrics import Evaluation
 from weedling.utils.picking.choosing import Plants, doubt, ranked
 from weedling.utils.picking.practice import Options, practise
 from weedling.utils.runs import saved_lists
+from weedling.utils.plants.embeddings import sample
 from weedling.utils.sprayer import Sprayer
-from weedling.utils.ssod.foundation import sample
 
 NAMES = ("maize", "dock", "grass")
 

@@ -17,7 +17,7 @@ from weedling.utils.data.store import Loading, PhotoStore
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
 from weedling.utils.images import as_picture, image_geometry, read_image
-from weedling.utils.ssod.foundation import DEFAULT_MODEL, Foundation
+from weedling.utils.plants.embeddings import DEFAULT_MODEL, Foundation
 
 SCENE, PLANTS = draw_scene((128, 96), np.random.default_rng(3))
 T = Image.Transpose
@@ -59,7 +59,7 @@ def test_train_val_and_detect_agree_on_every_orientation(tmp_path, trained):
         write(tmp_path / "set/labels/train" / f"{orientation}.txt", PLANTS.yolo_rows())
     dataset = opened(tmp_path / "set", names=list(PLANTS.names))
     records = [dataset.annotations.read(image) for image in dataset.train]
-    batch = PhotoStore(records, Loading(128, torch.device("cpu"), 1, cache.photo_cache(False))).take(np.arange(8))
+    batch = PhotoStore(records, Loading(128, torch.device("cpu"), 1, cache.photo_cache(False))).load(np.arange(8))
     assert all(error(pixels[16:112]) == 0 for pixels in batch.pixels.numpy())
     np.testing.assert_allclose(batch.targets.boxes, np.tile(PLANTS.boxes + np.array([0, 16, 0, 16]), (8, 1)), atol=0.01)
     expected = weedling.load(trained, conf_thres=0.001, iou_thres=0.6, max_det=300)(SCENE).boxes[:3]

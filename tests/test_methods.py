@@ -15,15 +15,15 @@ from torchvision.ops import sigmoid_focal_loss
 from weedling.models.checkpoint import load_model
 from weedling.models.transfer import transfer
 from weedling.models.yolo import Model, read_config
-from weedling.utils.data.targets import Targets
+from weedling.utils.data.targets import Source, Targets
 from weedling.utils.errors import UserError
 from weedling.utils.ssod.mixture import likeliest, mixture_threshold
 from weedling.utils.ssod.settings import ThresholdSettings
 from weedling.utils.ssod.thresholds import Thresholds
-from weedling.utils.training.dynamic import focal_cost, soft_cost
 from weedling.utils.training.guide import Guide
 from weedling.utils.training.loop import Loop
-from weedling.utils.training.loss import cross_entropy
+from weedling.utils.training.losses import focal_loss
+from weedling.utils.training.matchers import focal_cost, soft_cost
 from weedling.utils.yamls import read_yaml
 
 SHORT = "--labeled 8 --imgsz 96 --steps 8 --device cpu --noplots --noval"
@@ -38,7 +38,14 @@ def last(name="exp"):
 def scored(scores, image=None, kind=0):
     scores = np.array(scores, float)
     image = np.zeros(len(scores), int) if image is None else np.array(image)
-    return Targets(image, np.zeros((len(scores), 4)), np.full(len(scores), kind), scores, scores)
+    return Targets(
+        image,
+        np.zeros((len(scores), 4)),
+        np.full(len(scores), kind),
+        scores,
+        scores,
+        np.full(len(scores), Source.TEACHER),
+    )
 
 
 def test_every_method_and_ablation_trains_to_weights_of_its_own(field, trained_yolov5):
@@ -95,10 +102,10 @@ def test_the_new_parts_resume_exactly(field, trained_yolov5, stop):
 def test_focal_loss_is_torchvisions(seed, focus):
     generator = torch.Generator().manual_seed(seed)
     logits, targets = 3 * torch.randn(20, generator=generator), (torch.rand(20, generator=generator) > 0.5).float()
-    torch.testing.assert_close(cross_entropy(logits, targets, focus), sigmoid_focal_loss(logits, targets, -1, focus))
+    torch.testing.assert_close(focal_loss(logits, targets, focus), sigmoid_focal_loss(logits, targets, -1, focus))
 
 
-def test_the_two_costs_of_a_slot():
+def test_the_two_costs_of_a_prior():
     score, overlap = torch.tensor([0.2]).logit(), torch.tensor([0.5])
     soft = -(0.5 * math.log(0.2) + 0.5 * math.log(0.8)) * 0.3**2 - 3 * math.log(0.5)
     focal = -0.25 * 0.8**2 * math.log(0.2) + 0.75 * 0.2**2 * math.log(0.8) - 2 * math.log(0.5)
@@ -118,7 +125,7 @@ def test_the_mixtures_threshold_is_scikit_learns(seed, true):
 def test_the_mixture_is_fitted_to_each_photos_likeliest_recent_scores():
     kept = likeliest(scored([0.9, 0.7, 0.1, 0.1, 0.2, 0.1], [0, 0, 0, 0, 2, 2]))
     assert kept.scores.tolist() == [0.9, 0.7, 0.1, 0.2]
-    assert mixture_threshold(np.array([0.9, 0.1, 0.9])) == 0 and mixture_threshold(np.full(9, 0.4)) in (0, 0.4)
+    assert mixture_threshold(np.array([0.9, 0.1, 0.9])) == 0 and mixture_threshold(np.full(9, 0.4)) == 0
     thresholds = Thresholds(np.array([1.0, 1, 0]), ThresholdSettings(True, 0.1, 0.6, 0.05, 0.5, "mixture"))
     for peak in (0.9, 0.5):
         for kind in (0, 2):

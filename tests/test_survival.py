@@ -126,7 +126,7 @@ def labelled(*arguments):
 def watched(self):
     run(self)
     state = [self.student.state_dict(), self.average.model.state_dict(), self.objective.extra.state_dict()]
-    torch.save([state, self.objective.source.thresholds.high.tolist(), sum(map(len, taught))], f"{rank}.pt")
+    torch.save([state, self.objective.pseudo.thresholds.high.tolist(), sum(map(len, taught))], f"{rank}.pt")
 
 Teacher.label, Loop.run = labelled, watched
 train_ssod.main()

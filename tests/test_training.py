@@ -70,20 +70,30 @@ def test_a_seed_gives_equal_weights_whatever_the_hidden_labels_say(train, field,
     assert len(known) == 8 and weights_of(LAST) == same != other
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        "assigner: {enabled: false}",
-        "thresholds: {enabled: false}",
-        "domain: {enabled: false}",
-        "mixpl: {mixup: false}",
-        "mixpl: {mosaic: false}",
-    ],
-)
-def test_each_switch_changes_the_training(train, change):
-    train("--steps 5")
-    train("--steps 5 --name changed", recipe=f"ssod: {{{change}}}")
-    assert weights_of(LAST) != weights_of("runs/train/changed/weights/last.pt")
+def test_each_switch_turns_its_own_part_off(train, monkeypatch):
+    collate, batches = Supervised.collate, []
+
+    def noted(self, views, groups, *rest):
+        batches.append(groups)
+        return collate(self, views, groups, *rest)
+
+    def parts_in_use(change):
+        train("--steps 4 --exist-ok", recipe=f"ssod: {{{change}}}")
+        burn_in, last = results()
+        pseudo_labels = batches[-1][1].targets
+        return {
+            "assigner": not all(group.reliable.all() for groups in batches[-3:] for group in groups),
+            "thresholds": (float(last["tau1/crop"]), float(last["tau2/crop"])) != (0.1, 0.6),
+            "domain": "domain/loss" in burn_in,
+            "mixup": bool((np.diff(pseudo_labels.image) < 0).any()),  # The step before's boxes come after this one's.
+            "mosaic": [group.image_count for group in batches[-1]] == [8, 8, 1],
+        }
+
+    monkeypatch.setattr(Supervised, "collate", noted)
+    switches = {name: f"{name}: {{enabled: false}}" for name in ("assigner", "thresholds", "domain")}
+    switches |= {name: f"mixpl: {{{name}: false}}" for name in ("mixup", "mosaic")}
+    for off, change in switches.items():
+        assert parts_in_use(change) == {name: name != off for name in switches}
 
 
 def test_a_collapse_is_reported_and_best_is_the_burn_in_model(train, monkeypatch):
@@ -91,7 +101,7 @@ def test_a_collapse_is_reported_and_best_is_the_burn_in_model(train, monkeypatch
 
     def misplaced(self, photos, seen):
         found, chances = label(self, photos, seen)
-        return Targets.certain(found.image, np.tile([0.0, 0, 60, 60], (len(found), 1)), found.classes), chances
+        return Targets.from_labels(found.image, np.tile([0.0, 0, 60, 60], (len(found), 1)), found.classes), chances
 
     monkeypatch.setattr(Teacher, "label", misplaced)
     summary = train("--steps 30", recipe="optimiser: {lr0: 0.003, warmup_steps: 30}\nssod: {weight: 300, burn_in: 0.1}")
@@ -109,13 +119,13 @@ def test_a_silent_teacher_is_reported_with_one_class(train, capsys):
 def test_a_teacher_that_loses_a_class_is_reported():
     watch = Watch(["crop", "weed", "rare"], np.array([1, 1, 0.01]), 2)
     watch.count(100, np.zeros(100, int), np.ones(100, bool))
-    watch.judge(7)
+    watch.check(7)
     assert not watch.silent and "silent on weed at step 7" in watch.warnings["classes"]
 
 
 def test_a_flood_is_reported_and_capped(train, monkeypatch):
     boxes = np.tile([10.0, 20, 40, 50], (800, 1))
-    flood = Targets.certain(np.arange(800) // 100, boxes, np.zeros(800, int))
+    flood = Targets.from_labels(np.arange(800) // 100, boxes, np.zeros(800, int))
     monkeypatch.setattr(Teacher, "label", lambda *_: (flood, None))
     summary = train(recipe="ssod: {burn_in: 0.25, ramp: 0}")
     assert "floods: 100.00 boxes a photo" in summary["warnings"][0]
@@ -125,7 +135,7 @@ def test_a_flood_is_reported_and_capped(train, monkeypatch):
 
 @pytest.mark.parametrize("flags", ["", "--optimizer AdamW", "--optimizer Muon --cfg yolov5n"])
 def test_a_step_that_is_not_finite_changes_nothing(train, monkeypatch, capsys, flags):
-    assemble, step, states = Supervised.assemble, Loop.step, []
+    assemble, step, states = Supervised.collate, Loop.step, []
 
     def poisoned(self, views, groups, weights, number, mode):
         batch = assemble(self, views, groups, weights, number, mode)
@@ -138,7 +148,7 @@ def test_a_step_that_is_not_finite_changes_nothing(train, monkeypatch, capsys, f
             torch.cat([t.flatten() for m in models for t in m.state_dict().values() if t.is_floating_point()])
         )
 
-    monkeypatch.setattr(Supervised, "assemble", poisoned)
+    monkeypatch.setattr(Supervised, "collate", poisoned)
     monkeypatch.setattr(Loop, "step", watched)
     assert (
         train(f"--precision fp32 {flags}", **{"weights": ""} if "Muon" in flags else {})["skipped_steps"] == 2

@@ -1,5 +1,7 @@
 """Choosing where PyTorch runs, and at what precision."""
 
+import contextlib
+
 import numpy as np
 import torch
 
@@ -27,14 +29,16 @@ def training_dtype(device: torch.device, precision: str = "auto") -> torch.dtype
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
-def autocast(device: torch.device, dtype: torch.dtype) -> torch.autocast:
-    return torch.autocast(device.type, dtype, enabled=dtype != torch.float32, cache_enabled=False)
+def autocast(device: torch.device, dtype: torch.dtype) -> contextlib.AbstractContextManager[object]:
+    if dtype == torch.float32:
+        return contextlib.nullcontext()
+    return torch.autocast(device.type, dtype, cache_enabled=False)
 
 
 def upload(values: np.ndarray, device: torch.device) -> torch.Tensor:
     """An array on the device, with floats as float32, without waiting for the work that a GPU has queued."""
     tensor = torch.from_numpy(values.astype(np.float32) if values.dtype == np.float64 else values)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def describe(device: torch.device) -> str:

@@ -139,12 +139,8 @@ def mirror_photos(photos: Photos, mirror: np.ndarray) -> Photos:
     side, both = photos.pixels.shape[1], np.column_stack([mirror, np.zeros_like(mirror)])
     pixels, chosen = photos.pixels.clone(), _on(photos.pixels, np.flatnonzero(mirror))
     pixels[chosen] = pixels[chosen].flip(2)
-    features = (
-        None
-        if photos.features is None
-        else np.where(mirror[:, None, None, None], photos.features[:, :, ::-1], photos.features)
-    )
-    return Photos(pixels, mirrored(photos.windows, both, side), photos.targets.mirrored(both, side), features)
+    windows, targets = mirrored(photos.windows, both, side), photos.targets.mirrored(both, side)
+    return replace(photos, pixels=pixels, windows=windows, targets=targets, mirrored=photos.mirrored ^ mirror)
 
 
 def recolour(images: Tensor, settings: Augment, rng: np.random.Generator) -> Tensor:

@@ -1,4 +1,4 @@
-"""Pasting labelled plants into other photos, so that a rare weed is seen as often as the crop, on every soil."""
+"""Copy-paste augmentation, so that a rare weed is seen as often as the crop, and on every soil."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -9,8 +9,9 @@ import torch
 
 from weedling.utils.boxes import area, intersection, iou
 from weedling.utils.data.store import Photos, PhotoStore
-from weedling.utils.data.targets import Targets
+from weedling.utils.data.targets import Source, Targets
 from weedling.utils.devices import upload
+from weedling.utils.plants.greenness import excess_green, green_levels, otsu_on_green
 
 MOST_PHOTOS = 500
 MOST_PLANTS = 200  # Of each class
@@ -21,36 +22,19 @@ MOST_ALIKE = 0.5  # The share of the ground that has the plant's colour, over th
 
 
 @dataclass(frozen=True, eq=False)
-class Cutting:
+class PlantCutout:
     pixels: np.ndarray  # [H, W, 4] uint8: the plant's box, with its opacity last
-    kind: int
+    class_index: int
 
 
-def greenness(pixels: np.ndarray) -> np.ndarray:
-    """Excess green of RGB pixels [..., 3], from about -1 to 2. Dark pixels, whose colour is noise, come out near 0."""
-    red, green, blue = np.moveaxis(pixels.astype(np.float32), -1, 0)
-    return (2 * green - red - blue) / (red + green + blue + 60)
-
-
-def green_levels(green: np.ndarray) -> np.ndarray:
-    return (green * 255 + 64).clip(0, 255).astype(np.uint8)
-
-
-def leaf_split(pixels: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """Smoothed greenness [H, W], the same in 8 bits, and the level of those above which a pixel is leaf (Otsu's)."""
-    green = cv2.GaussianBlur(greenness(pixels), (3, 3), 0.6)
-    levels = green_levels(green)
-    return green, levels, cv2.threshold(levels, 0, 1, cv2.THRESH_OTSU)[0]
-
-
-def cut(pixels: np.ndarray, ground: np.ndarray) -> np.ndarray | None:
+def cut_out_plant(pixels: np.ndarray, ground: np.ndarray) -> np.ndarray | None:
     """A box's pixels with the ground made transparent, or None where colour doesn't tell the plant from the ground.
 
     `ground` [N, 3] are unlabelled pixels near the box. The plant is the side of Otsu's threshold that they are not on,
     so a red plant is cut out as a green one is.
     """
-    _, levels, threshold = leaf_split(pixels)
-    above = (green_levels(greenness(ground)) > threshold).mean()
+    _, levels, threshold = otsu_on_green(pixels)
+    above = (green_levels(excess_green(ground)) > threshold).mean()
     sign, ground_share = (1, above) if above < 0.5 else (-1, 1 - above)
     mask = ((levels > threshold) == (sign > 0)).astype(np.uint8)
     left, top, width, height = cv2.boundingRect(mask)
@@ -61,7 +45,7 @@ def cut(pixels: np.ndarray, ground: np.ndarray) -> np.ndarray | None:
     return np.dstack([pixels, (255 * opacity).astype(np.uint8)])
 
 
-def _cuttings(photos: Photos, wanted: Callable[[int], bool]) -> Iterator[Cutting]:
+def _cutouts(photos: Photos, wanted: Callable[[int], bool]) -> Iterator[PlantCutout]:
     """The plants of one labelled photo that stand apart and can be cut out, while their class is `wanted`."""
     pixels, targets = photos.pixels[0].cpu().numpy(), photos.targets
     corners = targets.boxes.round().astype(int)
@@ -70,8 +54,8 @@ def _cuttings(photos: Photos, wanted: Callable[[int], bool]) -> Iterator[Cutting
     unlabelled[top:bottom, left:right] = True
     for left, top, right, bottom in corners:
         unlabelled[top:bottom, left:right] = False
-    for box, (left, top, right, bottom), kind in zip(targets.boxes, corners, targets.classes, strict=True):
-        if kind < 0 or min(right - left, bottom - top) < 6 or not wanted(kind):
+    for box, (left, top, right, bottom), class_index in zip(targets.boxes, corners, targets.classes, strict=True):
+        if class_index < 0 or min(right - left, bottom - top) < 6 or not wanted(class_index):
             continue
         if intersection(box[None], targets.boxes).sum() >= 1.5 * area(box):  # Its own area counts once.
             continue
@@ -80,16 +64,18 @@ def _cuttings(photos: Photos, wanted: Callable[[int], bool]) -> Iterator[Cutting
         ground = pixels[near][unlabelled[near]]
         if len(ground) < LEAST_GROUND:
             ground = pixels[unlabelled]
-        if len(ground) >= LEAST_GROUND and (plant := cut(pixels[top:bottom, left:right], ground)) is not None:
-            yield Cutting(plant, kind)
+        if len(ground) >= LEAST_GROUND and (plant := cut_out_plant(pixels[top:bottom, left:right], ground)) is not None:
+            yield PlantCutout(plant, class_index)
 
 
 class Paster:
     def __init__(self, store: PhotoStore, classes: int) -> None:
-        self.by_class: list[list[Cutting]] = [[] for _ in range(classes)]
+        self.by_class: list[list[PlantCutout]] = [[] for _ in range(classes)]
         for index in np.unique(np.linspace(0, len(store) - 1, MOST_PHOTOS).astype(int)):
-            for plant in _cuttings(store.take(index[None]), lambda kind: len(self.by_class[kind]) < MOST_PLANTS):
-                self.by_class[plant.kind].append(plant)
+            for plant in _cutouts(
+                store.load(index[None]), lambda class_index: len(self.by_class[class_index]) < MOST_PLANTS
+            ):
+                self.by_class[plant.class_index].append(plant)
         self.by_class = [plants for plants in self.by_class if plants]
 
     def __call__(self, photos: Photos, rate: float, rng: np.random.Generator) -> Photos:
@@ -100,17 +86,19 @@ class Paster:
             for _ in range(count):
                 plants = self.by_class[rng.integers(len(self.by_class))]
                 plant = plants[rng.integers(len(plants))]
-                pixels = _varied(plant.pixels, rng)
+                pixels = _transformed(plant.pixels, rng)
                 if (box := _free_place(pixels.shape[1::-1], window, taken, rng)) is not None:
                     place = photos.pixels[index, box[1] : box[3], box[0] : box[2]]
                     colour, opacity = upload(pixels, place.device).float().split(3, 2)
                     place.copy_(torch.lerp(place.float(), colour, opacity / 255))
                     taken = np.vstack([taken, box])
-                    parts.append(Targets.certain(np.array([index]), taken[-1:], np.array([plant.kind])))
-        return replace(photos, targets=Targets.join(parts))
+                    parts.append(
+                        Targets.from_labels(np.array([index]), taken[-1:], np.array([plant.class_index]), Source.PASTED)
+                    )
+        return replace(photos, targets=Targets.concatenate(parts))
 
 
-def _varied(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _transformed(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Turned, perhaps mirrored, and from half to 1.2 times the size."""
     turned = np.rot90(pixels[:: rng.choice([-1, 1])], int(rng.integers(4)))
     size = np.maximum(np.array(turned.shape[1::-1]) * rng.uniform(0.5, 1.2), 5).astype(int)

@@ -1,6 +1,6 @@
 """Photos at the training size: decoded once, on threads, and handed out in batches."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,12 +22,14 @@ MEMORY_BUDGET = 2 << 30
 
 @dataclass(frozen=True, eq=False)
 class Photos:
-    """Plain letterboxed photos, which views are made from."""
+    """A batch of letterboxed photos, before augmentation."""
 
     pixels: Tensor  # [P, S, S, 3] uint8, on the device
     windows: np.ndarray  # [P, 4] the box that each photo fills
     targets: Targets
-    features: np.ndarray | None = None  # [P, G, G, D] a foundation model's; 0 where there are none
+    indexes: np.ndarray  # [P] in their store
+    originals: list[Letterbox | None]  # As they were decoded, on the host. None for one that can't be read
+    mirrored: np.ndarray  # [P] whether `pixels` has since been mirrored left to right
 
 
 @dataclass(frozen=True)
@@ -45,12 +47,9 @@ class PhotoStore:
 
     def __init__(self, items: Sequence[Record] | Sequence[Path], loading: Loading) -> None:
         self.items, self.side, self.device, self._cache = items, loading.side, loading.device, loading.cache
-        self.features: Callable[[np.ndarray], np.ndarray] | None = None  # Of the photos with these indexes
-        self.scout: Callable[[Letterbox], tuple[np.ndarray, np.ndarray]] | None = None  # Guesses boxes, with scores
         self.skipped: dict[Path, str] = {}
         self._pool = ThreadPoolExecutor(max(1, min(loading.workers, cores())))
         self._loads: dict[int, Future[Letterbox | None]] = {}
-        self._guesses: dict[int, tuple[np.ndarray, np.ndarray]] = {}
         self._kept: set[int] = set()
 
     def __len__(self) -> int:
@@ -60,9 +59,9 @@ class PhotoStore:
         """Start decoding photos that will be wanted soon."""
         for index in indexes.tolist():
             if index not in self._loads:
-                self._loads[index] = self._pool.submit(self._load, index)
+                self._loads[index] = self._pool.submit(self._decode, index)
 
-    def letterboxes(self, indexes: np.ndarray) -> list[Letterbox | None]:
+    def _decoded(self, indexes: np.ndarray) -> list[Letterbox | None]:
         """None stands for a photo that can't be read, which is listed in `skipped`."""
         self.request(indexes)
         loaded = [self._loads[index].result() for index in indexes.tolist()]
@@ -75,9 +74,9 @@ class PhotoStore:
             raise UserError(f"None of these {len(self.items)} photos can be read. {next(iter(self.skipped.values()))}")
         return loaded
 
-    def take(self, indexes: np.ndarray, loaded: list[Letterbox | None] | None = None) -> Photos:
+    def load(self, indexes: np.ndarray) -> Photos:
         """These photos as one batch. An unreadable one is an empty window without boxes."""
-        loaded = loaded or self.letterboxes(indexes)
+        loaded = self._decoded(indexes)
         shape = (len(loaded), self.side, self.side, 3)
         batch = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
         pixels = batch.numpy()
@@ -93,17 +92,9 @@ class PhotoStore:
         image = np.concatenate(images)
         corner, size = windows[image, :2], windows[image, 2:] - windows[image, :2]
         placed = np.concatenate(boxes) * np.tile(size, 2) + np.tile(corner, 2)
-        targets = Targets.certain(image, placed, np.concatenate(classes))
-        if self.scout:
-            for index, photo in zip(indexes.tolist(), loaded, strict=True):
-                if index not in self._guesses:
-                    self._guesses[index] = self.scout(photo) if photo else (np.zeros((0, 4)), np.zeros(0))
-            guesses = [self._guesses[index] for index in indexes.tolist()]
-            guessed, scores = (np.concatenate(part) for part in zip(*guesses, strict=True))
-            image = np.repeat(np.arange(len(guesses)), [len(each) for each, _ in guesses])
-            targets = Targets(image, guessed, np.zeros_like(image), scores, scores)
-        features = self.features(indexes) if self.features else None
-        return Photos(batch.to(self.device, non_blocking=True), windows, targets, features)
+        targets = Targets.from_labels(image, placed, np.concatenate(classes))
+        on_device = batch.to(self.device, non_blocking=True)
+        return Photos(on_device, windows, targets, indexes, loaded, np.zeros(len(loaded), bool))
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
@@ -111,7 +102,7 @@ class PhotoStore:
     def file(self, index: int) -> Path:
         return item.image if isinstance(item := self.items[index], Record) else item
 
-    def _load(self, index: int) -> Letterbox | None:
+    def _decode(self, index: int) -> Letterbox | None:
         file = self.file(index)
         try:
             return self._cache.letterbox(file, self.side)

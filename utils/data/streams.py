@@ -31,7 +31,7 @@ class Stream:
             :, self._rank
         ]
         self.store.request(coming.ravel())
-        return self.store.take(coming[0])
+        return self.store.load(coming[0])
 
 
 def quads(count: int, rng: np.random.Generator) -> np.ndarray:

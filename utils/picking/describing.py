@@ -14,10 +14,10 @@ from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.letterbox import Letterbox
 from weedling.utils.parallel import ahead
 from weedling.utils.picking.choosing import MOST_PLANTS, Plants, doubt
-from weedling.utils.ssod.foundation import DEFAULT_MODEL, Foundation, pooled
-from weedling.utils.ssod.scout import Green, Rule
+from weedling.utils.plants.embeddings import DEFAULT_MODEL, Foundation, pooled
+from weedling.utils.plants.proposals import GreenMap, Segmentation
 
-PATCHES = Rule(share=0.3, margin=0.06, gap=3)
+PATCHES = Segmentation(share=0.3, margin=0.06, gap=3)
 WHOLE_PHOTO = 0.05  # Its worth, against 1 for a patch
 
 
@@ -30,7 +30,7 @@ def describe(
 
     def look(photo: Path) -> tuple[Letterbox, np.ndarray]:
         fitted = cache.letterbox(photo, side)
-        return fitted, Green(fitted).patches(PATCHES)[0][:MOST_PLANTS]
+        return fitted, GreenMap(fitted).components(PATCHES)[0][:MOST_PLANTS]
 
     parts, detections = [], {}
     looks = zip(ahead(lambda photo: attempt(look, photo), photos), found, strict=False)

@@ -26,7 +26,7 @@ from weedling.utils.picking.describing import describe
 from weedling.utils.picking.options import PickOptions
 from weedling.utils.picking.rounds import earlier_rounds, write_dataset
 from weedling.utils.picking.tasks import Picked, write_tasks
-from weedling.utils.ssod.foundation import MOST_PHOTOS, sample
+from weedling.utils.plants.embeddings import MOST_PHOTOS, sample
 
 DOUBTED = Suppression(conf_thres=0.1, agnostic=True)
 DRAWN = 0.25  # The least score of a box that is put in the task

@@ -1,4 +1,4 @@
-"""The adaptive pseudo-label assigner: what each of the teacher's boxes may teach (equations 4 to 6).
+"""The adaptive pseudo-label assigner: what each of the teacher's boxes trains (equations 4 to 6).
 
 | Score p      | Class | Position                  | Objectness target     |
 |--------------|-------|---------------------------|-----------------------|
@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 
 from weedling.utils.data.records import IGNORE
-from weedling.utils.data.targets import Targets
+from weedling.utils.data.targets import Source, Targets
 from weedling.utils.ssod.settings import AssignerSettings
 from weedling.utils.ssod.thresholds import Thresholds
-from weedling.utils.training.loss import Group
+from weedling.utils.training.loss_targets import TargetGroup
 
 
 def is_reliable(targets: Targets, thresholds: Thresholds) -> np.ndarray:
@@ -23,15 +23,23 @@ def is_reliable(targets: Targets, thresholds: Thresholds) -> np.ndarray:
 
 
 def admitted(targets: Targets, thresholds: Thresholds, settings: AssignerSettings) -> Targets:
-    """The boxes that teach something. With the assigner off, those are the reliable ones alone."""
+    """The boxes that train something. With the assigner off, those are the reliable ones alone."""
     uncertain = (targets.scores > thresholds.low[targets.classes]) & settings.enabled
     return targets[is_reliable(targets, thresholds) | uncertain]
 
 
-def assign(images: int, targets: Targets, thresholds: Thresholds, settings: AssignerSettings) -> Group:
-    """Admitted boxes as a group for the loss. Pasted plants, whose score is 1, always teach their position."""
+def assign(image_count: int, targets: Targets, thresholds: Thresholds, settings: AssignerSettings) -> TargetGroup:
+    """Admitted pseudo-labels, and the plants pasted among them, as a group for the loss."""
     reliable = is_reliable(targets, thresholds)
-    placed = reliable | (targets.objectness > settings.box_objectness) if settings.boxes else targets.scores >= 1
+    if settings.boxes:
+        trains_box = reliable | (targets.objectness > settings.box_objectness)
+    else:
+        trains_box = targets.source == Source.PASTED
     if settings.uncertain == "ignored":
         targets = replace(targets, classes=np.where(reliable, targets.classes, IGNORE))
-    return Group(images, targets, reliable, placed)
+    return TargetGroup(image_count, targets, reliable, trains_box)
+
+
+def assign_proposals(image_count: int, targets: Targets) -> TargetGroup:
+    """The scout's boxes train position and objectness, and no class. Plants pasted among them train all three."""
+    return TargetGroup(image_count, targets, targets.source == Source.PASTED, np.ones(len(targets), bool))

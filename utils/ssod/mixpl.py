@@ -8,7 +8,7 @@ import torch
 
 from weedling.utils.data.augment import Layout, Views, compose
 from weedling.utils.data.store import Photos
-from weedling.utils.data.targets import Targets
+from weedling.utils.data.targets import Source, Targets
 
 
 class PseudoMixup:
@@ -28,7 +28,7 @@ class PseudoMixup:
         if earlier is None or len(earlier.images) != count:
             return views
         views.images[:count].lerp_(earlier.images.to(views.images.device), 0.5)
-        return Views(views.images, Targets.join([views.targets, earlier.targets]))
+        return Views(views.images, Targets.concatenate([views.targets, earlier.targets]))
 
     def state_dict(self) -> dict[str, Any]:
         if self._earlier is None:
@@ -37,7 +37,14 @@ class PseudoMixup:
         return {"images": self._earlier.images, "targets": columns}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._earlier = Views(state["images"], Targets(*(c.numpy() for c in state["targets"]))) if state else None
+        if not state:
+            return
+        columns = [column.numpy() for column in state["targets"]]
+        if len(columns) < len(
+            fields(Targets)
+        ):  # Weedling 0.1.0 saved no source, and marked pasted plants by a score of 1.
+            columns.append(np.where(columns[3] >= 1, Source.PASTED, Source.TEACHER))
+        self._earlier = Views(state["images"], Targets(*columns))
 
 
 def pseudo_mosaic(photos: Photos, rng: np.random.Generator) -> Views:

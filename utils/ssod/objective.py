@@ -8,16 +8,16 @@ from weedling.utils.data.augment import Views, distort
 from weedling.utils.data.division import Division
 from weedling.utils.devices import autocast
 from weedling.utils.errors import UserError
-from weedling.utils.ssod.assigner import assign
+from weedling.utils.ssod.assigner import assign, assign_proposals
 from weedling.utils.ssod.domain import DomainClassifier
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
-from weedling.utils.ssod.pseudo_labels import PseudoLabels
-from weedling.utils.ssod.scout import scouted
+from weedling.utils.ssod.pseudo_labels import PseudoLabeller
 from weedling.utils.ssod.settings import SemiSupervisedRecipe
-from weedling.utils.training.loss import Group
-from weedling.utils.training.objective import Batch, Mode, Setup, Supervised, named
+from weedling.utils.training.history import History, collapsed, scores
+from weedling.utils.training.loss_targets import TargetGroup
+from weedling.utils.training.objective import Batch, Mode, Setup, Supervised, named_terms
 
-BURN_IN, TAUGHT = "burn-in", "semi-supervised"
+BURN_IN, SEMI_SUPERVISED = "burn-in", "semi-supervised"
 
 
 class SemiSupervised(Supervised):
@@ -28,9 +28,10 @@ class SemiSupervised(Supervised):
         super().__init__(setup)
         self.settings = cast(SemiSupervisedRecipe, setup.recipe).ssod
         self.unlabelled = self.stream(
-            setup.division.unlabeled, setup.batch_size - self.labelled_share(setup.batch_size), "unlabelled"
+            setup.division.unlabeled, setup.batch_size - self.labelled_count(setup.batch_size), "unlabelled"
         )
-        self.source = PseudoLabels(setup, self.settings, self.labelled, self.unlabelled)
+        self.pseudo = PseudoLabeller(setup, self.settings, self.labelled.store, self.unlabelled)
+        self.proposal_weight = self.settings.scout.weight * self.pseudo.scout_trust
         self.mixup = PseudoMixup(self.settings.mixpl.mixup_share)
         if self.settings.domain.enabled:
             self.extra["domain"] = DomainClassifier(self.student.head.widths).to(self.device)
@@ -46,7 +47,7 @@ class SemiSupervised(Supervised):
             raise UserError("--batch-size must be at least 2: half of a batch is labelled, and half is not.")
 
     @classmethod
-    def labelled_share(cls, batch_size: int) -> int:
+    def labelled_count(cls, batch_size: int) -> int:
         return batch_size // 2
 
     @classmethod
@@ -54,10 +55,10 @@ class SemiSupervised(Supervised):
         return max(len(division.labeled), len(division.unlabeled)) / (batch_size // 2)
 
     def phase(self, step: int, progress: float) -> str:
-        return BURN_IN if progress < self.settings.burn_in else TAUGHT
+        return BURN_IN if progress < self.settings.burn_in else SEMI_SUPERVISED
 
     def stage(self, progress: float) -> tuple[float, float]:
-        turn = self.settings.burn_in * self.settings.restart
+        turn = self.settings.burn_in if self.settings.restart else 0
         return (0, turn) if progress < turn else (turn, 1)
 
     def mode(self, progress: float) -> Mode:
@@ -65,65 +66,87 @@ class SemiSupervised(Supervised):
         return super().mode(progress)._replace(adapting=adapting)
 
     def batch(self, step: int, progress: float) -> Batch:
-        labelled = self.views(self.labelled, step)
-        parts = self._burn_in(step) if self.phase(step, progress) == BURN_IN else self._taught(step, progress, labelled)
-        views, groups, weights = parts
-        groups = [Group.labelled(self.labelled.count, labelled.targets), *groups]
-        return self.assemble([labelled, *views], groups, [1, *weights], step, self.mode(progress))
+        labelled = self.labelled_views(step)
+        if self.phase(step, progress) == BURN_IN:
+            views, groups, weights = self._burn_in_part(step)
+        else:
+            views, groups, weights = self._pseudo_labelled_part(step, progress, labelled)
+        groups = [TargetGroup.labelled(self.labelled.count, labelled.targets), *groups]
+        return self.collate([labelled, *views], groups, [1, *weights], step, self.mode(progress))
 
-    def _burn_in(self, step: int) -> tuple[list[Views], list[Group], list[float]]:
+    def _burn_in_part(self, step: int) -> tuple[list[Views], list[TargetGroup], list[float]]:
         """Unlabelled photos get the labelled ones' augmentation, which so gives a domain classifier no clue."""
-        scouting = self.source.scouting
-        if not (scouting or self.settings.domain.enabled):
+        if not (self.proposal_weight or self.settings.domain.enabled):
             return [], [], []
-        views = self.views(self.unlabelled, step)
-        return ([views], [scouted(self.unlabelled.count, views.targets)], [scouting]) if scouting else ([views], [], [])
+        photos = self.pseudo.with_proposals(self.unlabelled.photos(step))
+        views = self.augmented(photos, self.setup.recipe.augment, self.unlabelled.rng(step))
+        if not self.proposal_weight:
+            return [views], [], []
+        return [views], [assign_proposals(self.unlabelled.count, views.targets)], [self.proposal_weight]
 
-    def _taught(self, step: int, progress: float, labelled: Views) -> tuple[list[Views], list[Group], list[float]]:
-        settings, source, rng = self.settings, self.source, self.unlabelled.rng(step)
-        ramp = 1 if source.scouting else min(1, (progress - settings.burn_in + 1e-9) / (settings.ramp + 1e-9))
-        weight, first = 0 if source.watch.silent else settings.weight * ramp, not source.taught
-        photos = source.label(step, teaching=weight > 0)
+    def _pseudo_labelled_part(
+        self, step: int, progress: float, labelled: Views
+    ) -> tuple[list[Views], list[TargetGroup], list[float]]:
+        settings, pseudo, rng = self.settings, self.pseudo, self.unlabelled.rng(step)
+        weight, none_so_far = self._unlabelled_weight(progress), not pseudo.boxes_used
+        photos = pseudo.label(step, in_use=weight > 0)
         strong = self.augmented(photos, settings.strong, rng)
         views, weights = [self.mixup(strong) if settings.mixpl.mixup else strong], [weight]
         if settings.mixpl.mosaic:
             views.append(distort(pseudo_mosaic(photos, rng), settings.strong, rng))
             weights.append(weight * settings.mixpl.mosaic_weight)
-        groups = [assign(len(each.images), each.targets, source.thresholds, settings.assigner) for each in views]
-        if first and source.taught:
-            self.picture("train_batch_taught.jpg", [labelled, *views])
-            self._picture_labels("pseudo_labels_first.jpg")
-        source.end_step(step)
+        groups = [assign(len(each.images), each.targets, pseudo.thresholds, settings.assigner) for each in views]
+        if none_so_far and pseudo.boxes_used:
+            self.save_picture("train_batch_taught.jpg", [labelled, *views])
+            self._save_pseudo_labels("pseudo_labels_first.jpg")
+        pseudo.end_step(step)
         return views, groups, weights
+
+    def _unlabelled_weight(self, progress: float) -> float:
+        """It ramps up after burn-in, unless the student has been learning from proposals all along."""
+        if self.pseudo.monitor.silent:
+            return 0
+        if self.proposal_weight:
+            return self.settings.weight
+        return self.settings.weight * min(1, (progress - self.settings.burn_in + 1e-9) / (self.settings.ramp + 1e-9))
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         features, terms = self.forward(batch)
-        loss, logged = batch.weights @ terms.sum(1), named("train/", terms[0])
+        loss, logged = batch.weights @ terms.sum(1), named_terms("train/", terms[0])
         if len(terms) > 1:
-            logged |= named("unlabeled/", terms[1])
+            logged |= named_terms("unlabeled/", terms[1])
         if batch.mode.adapting:
             with autocast(self.device, self.setup.dtype):
                 domain = self.extra["domain"](features, self.labelled.count)
             return loss + self.settings.domain.weight * domain, logged | {"domain/loss": domain.detach()}
         return loss, logged
 
-    def _picture_labels(self, name: str) -> None:
-        if photos := self.source.last:
-            self.picture(name, [Views(photos.pixels.permute(0, 3, 1, 2) / 255, photos.targets)])
+    def _save_pseudo_labels(self, name: str) -> None:
+        if photos := self.pseudo.last:
+            self.save_picture(name, [Views(photos.pixels.permute(0, 3, 1, 2) / 255, photos.targets)])
 
-    def report(self) -> tuple[dict[str, float], str]:
-        if not self.source.watch.logged.photos:
-            return {}, ""
-        self._picture_labels("pseudo_labels_last.jpg")
-        return self.source.report()
+    def columns(self) -> dict[str, float]:
+        if not self.pseudo.monitor.logged.photos:
+            return {}
+        self._save_pseudo_labels("pseudo_labels_last.jpg")
+        return self.pseudo.columns()
 
-    def finish(self) -> dict[str, Any]:
-        return self.source.summary()
+    def summary(self, history: History) -> dict[str, Any]:
+        burn_in = next((scores(row) for row in reversed(history.rows) if row["phase"] == BURN_IN), None)
+        last = scores(history.rows[-1])
+        entries = {"burn_in": burn_in} | self.pseudo.summary()
+        if burn_in and burn_in["AP"] is not None and collapsed(last["AP"], burn_in["AP"]):
+            entries["warnings"] = [
+                *self.pseudo.monitor.warnings.values(),
+                f"Accuracy collapsed after burn-in, from {100 * burn_in['AP']:.1f} AP to {100 * last['AP']:.1f}. "
+                "Use best.pt, look at pseudo_labels_last.jpg, and try a lower `ssod.weight`.",
+            ]
+        return entries
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"source": self.source.state_dict(), "mixup": self.mixup.state_dict()}
+        return super().state_dict() | {"source": self.pseudo.state_dict(), "mixup": self.mixup.state_dict()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.source.load_state_dict(state["source"])
+        self.pseudo.load_state_dict(state["source"])
         self.mixup.load_state_dict(state["mixup"])

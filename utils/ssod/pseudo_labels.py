@@ -2,22 +2,20 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from weedling.utils.console import say, some
 from weedling.utils.data.augment import mirror_photos
 from weedling.utils.data.records import class_counts
-from weedling.utils.data.store import Photos
+from weedling.utils.data.store import Photos, PhotoStore
 from weedling.utils.data.streams import Stream
 from weedling.utils.data.targets import Targets
 from weedling.utils.inference.nms import Suppression
+from weedling.utils.plants.embeddings import Foundation
 from weedling.utils.replay import Download
+from weedling.utils.ssod.advisers import Labeller, Scout, embed_stores
 from weedling.utils.ssod.assigner import admitted, is_reliable
-from weedling.utils.ssod.foundation import Foundation, attach_features
-from weedling.utils.ssod.labeller import Labeller
-from weedling.utils.ssod.scout import Scout
 from weedling.utils.ssod.settings import Settings
 from weedling.utils.ssod.teacher import Teacher
 from weedling.utils.ssod.thresholds import Thresholds
@@ -25,132 +23,132 @@ from weedling.utils.ssod.watch import Watch
 from weedling.utils.training.objective import Setup
 from weedling.utils.training.ranks import IS_FIRST, WORLD, gather
 
-FIRST_PHOTOS = 256
-EPOCH_PHOTOS = (64, 2000)  # Thresholds are estimated on one pass over the unlabelled photos, within these bounds
+FIRST_PHOTOS = 256  # For the first estimate of the thresholds
+EPOCH_PHOTOS = (64, 2000)  # Later ones are made on one pass over the unlabelled photos, within these bounds
 
 
-class PseudoLabels:
-    def __init__(self, setup: Setup, settings: Settings, labelled: Stream, unlabelled: Stream) -> None:
-        self.setup, self.settings, self.labelled, self.unlabelled = setup, settings, labelled, unlabelled
-        self.names, records, teacher = setup.student.names, setup.division.labeled, settings.teacher
+class _Pending(NamedTuple):
+    """A step's weak view, and the teacher's predictions for it, which may still be on the device."""
+
+    step: int
+    photos: Photos
+    predicted: Download
+
+
+class PseudoLabeller:
+    def __init__(self, setup: Setup, settings: Settings, labelled: PhotoStore, unlabelled: Stream) -> None:
+        self.settings, self.unlabelled, self.names = settings, unlabelled, setup.student.names
+        records, teacher = setup.division.labeled, settings.teacher
         density = class_counts(records, len(self.names)) / len(records)
         self.thresholds = Thresholds(density, settings.thresholds)
-        self.watch = Watch(self.names, density, max(len(record.classes) for record in records))
-        suppression = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.watch.cap), teacher.agnostic)
-        self.teacher = Teacher(setup.average, suppression, teacher.zooms, setup.dtype)
-        self._coming: tuple[Photos, Download] | None = None  # The teacher is a step ahead.
-        self._looked_at = 0
-        self.taught = 0  # Boxes so far
-        self.last: Photos | None = None
-        self.advisers: dict[str, dict[str, float]] = {}  # How each did on the labelled photos, for summary.json
-        self.scouting = 0.0  # The weight of the scout's boxes during burn-in
-        if settings.scout.weight or settings.scout.voice:
-            self._call_scout()
+        self.monitor = Watch(self.names, density, max(len(record.classes) for record in records))
+        self.scout = Scout(labelled) if settings.scout.weight or settings.scout.voice else None
+        self.scout_trust = self.scout.proposer.trust if self.scout else 0.0
         self.labeller: Labeller | None = None
         if settings.labeller.enabled and np.count_nonzero(density) > 1:
-            self._call_labeller()
+            model = Foundation(settings.labeller.model, setup.loading.side, setup.loading.device, setup.loading.cache)
+            tables = embed_stores([labelled, unlabelled.store], model, settings.labeller.photos, setup.seconds)
+            self.labeller = Labeller(labelled, tables, len(self.names))
+        nms = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.monitor.cap), teacher.agnostic)
+        self.teacher = Teacher(setup.average, nms, teacher.zooms, setup.dtype, settings.scout.voice * self.scout_trust)
+        self._pending: _Pending | None = None  # The teacher is a step ahead.
+        self.boxes_used = 0
+        self.last: Photos | None = None
 
-    def _call_scout(self) -> None:
-        scout = Scout(self.labelled.store)
-        self.unlabelled.store.scout = scout if scout.trust else None
-        self.scouting = self.settings.scout.weight * scout.trust
-        self.teacher.scout_voice = self.settings.scout.voice * scout.trust
-        self.advisers["scout"] = {"quality": scout.quality, "trust": scout.trust}
-        say(
-            f"Scout: patches of green match the labelled plants with about {100 * scout.quality:.0f} AP, "
-            f"so its weight is {scout.trust:.1f}."
-        )
+    def with_proposals(self, photos: Photos) -> Photos:
+        """Unlabelled photos with the scout's boxes as their targets, if it is trusted."""
+        return self.scout.with_proposals(photos) if self.scout and self.scout_trust else photos
 
-    def _call_labeller(self) -> None:
-        settings, loading = self.settings.labeller, self.setup.loading
-        foundation = Foundation(settings.model, loading.side, loading.device, loading.cache)
-        known = attach_features(
-            [self.labelled.store, self.unlabelled.store], foundation, settings.photos, self.setup.seconds
-        )
-        labeller = self.labeller = Labeller(self.labelled.store, known, len(self.names))
-        self.advisers["labeller"] = {"accuracy": labeller.accuracy, "trust": labeller.trust}
-        say(
-            f"Labeller: it names {labeller.accuracy:.0%} of each class's plants in labelled photos that it has not "
-            f"seen, so its weight is {labeller.trust:.1f}."
-        )
-
-    def label(self, step: int, teaching: bool) -> Photos:
-        """The step's unlabelled photos in their weak view, with the teacher's boxes that will be taught."""
-        if self._coming is None:
-            self._first_estimate()
-        weak, seen = self._coming or self._look(step)
-        self._coming = self._look(step + 1)
-        found = self.found(weak, seen)
+    def label(self, step: int, in_use: bool) -> Photos:
+        """The step's unlabelled photos in their weak view, with the pseudo-labels that pass the thresholds."""
+        if self._pending is None:
+            self._estimate_first_thresholds()
+        _, weak, predicted = self._pending or self._predict(step)
+        self._pending = self._predict(step + 1)
+        found = self.candidates(weak, predicted)
         for each in gather(found):  # Every rank counts every rank's boxes, so all have the same thresholds.
             self.thresholds.observe(each)
             each = admitted(each, self.thresholds, self.settings.assigner)
-            self.watch.count(self.unlabelled.count, each.classes, is_reliable(each, self.thresholds))
-            self.taught += len(self.watch.capped(each)) * teaching
-        found = self.watch.capped(admitted(found, self.thresholds, self.settings.assigner))
-        self.last = replace(weak, targets=found)
+            self.monitor.count(self.unlabelled.count, each.classes, is_reliable(each, self.thresholds))
+            if in_use:
+                self.boxes_used += len(self.monitor.capped(each))
+        self.last = replace(weak, targets=self.monitor.capped(admitted(found, self.thresholds, self.settings.assigner)))
         return self.last
 
     def end_step(self, step: int) -> None:
-        """Once the step's boxes are assigned, since the thresholds may change."""
-        if self.watch.epoch.photos >= np.clip(len(self.unlabelled.store), *EPOCH_PHOTOS):
-            self.thresholds.estimate(self.watch.epoch.photos)
-            self.watch.judge(step)
+        """Call it once the step's boxes are assigned, since the thresholds may change."""
+        if self.monitor.epoch.photos >= np.clip(len(self.unlabelled.store), *EPOCH_PHOTOS):
+            self.thresholds.estimate(self.monitor.epoch.photos)
+            self.monitor.check(step)
 
-    def found(self, photos: Photos, seen: Download) -> Targets:
-        """The teacher's boxes as the labeller would name them, best first within each photo."""
-        found, chances = self.teacher.label(photos, seen)
-        found = self.labeller.advise(photos, found, chances) if self.labeller else found
+    def candidates(self, photos: Photos, predicted: Download) -> Targets:
+        """The teacher's boxes before any threshold, with the labeller's classes, best first within each photo."""
+        found, probabilities = self.teacher.label(photos, predicted)
+        if self.labeller:
+            found = self.labeller.reclassify(photos, found, probabilities)
         return found[np.lexsort((-found.scores, found.image))]
 
-    def _first_estimate(self) -> None:
-        """Sound the teacher out before it teaches. Fixed thresholds admit several false boxes for each true one."""
-        each = WORLD * self.unlabelled.count
-        batches = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / each)
-        for batch in range(batches):
-            for found in gather(self.found(*self._look(batch))):
+    def _estimate_first_thresholds(self) -> None:
+        """Before any pseudo-label is used. Fixed thresholds would admit several false boxes for each true one."""
+        per_step = WORLD * self.unlabelled.count
+        steps = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / per_step)
+        for step in range(steps):
+            _, weak, predicted = self._predict(step)
+            for found in gather(self.candidates(weak, predicted)):
                 self.thresholds.observe(found)
-        self.thresholds.estimate(batches * each)
+        self.thresholds.estimate(steps * per_step)
 
-    def _look(self, step: int) -> tuple[Photos, Download]:
+    def _predict(self, step: int) -> _Pending:
         weak = self._weak_view(step)
-        self._looked_at = step
-        return weak, self.teacher.look(weak)
+        return _Pending(step, weak, self.teacher.predict(weak))
 
     def _weak_view(self, step: int) -> Photos:
         mirror = self.unlabelled.rng(step, 1).random(self.unlabelled.count) < self.settings.teacher.fliplr
-        return mirror_photos(self.unlabelled.photos(step), mirror)
+        return mirror_photos(self.with_proposals(self.unlabelled.photos(step)), mirror)
 
-    def report(self) -> tuple[dict[str, float], str]:
-        """Columns for results.csv since the last report, and a line to print."""
-        rates = self.watch.logged.take()
+    def columns(self) -> dict[str, float]:
+        """For results.csv, over the steps since it was last asked."""
+        rates = self.monitor.logged.take()
         columns = {"pseudo/per_image": float(rates.sum()), "pseudo/reliable_per_image": float(rates[1].sum())}
-        parts = []
-        for index in np.flatnonzero(self.watch.density):
-            name, rate = self.names[index], float(rates[:, index].sum())
-            low, high = float(self.thresholds.low[index]), float(self.thresholds.high[index])
-            columns |= {f"pseudo/per_image/{name}": rate, f"tau1/{name}": low, f"tau2/{name}": high}
-            parts.append(f"{name} {rate:.2f} (thresholds {low:.2f}, {high:.2f})")
-        return columns, f"pseudo-boxes a photo: {some(parts, 4)}"
+        for index in np.flatnonzero(self.monitor.density):
+            name = self.names[index]
+            columns[f"pseudo/per_image/{name}"] = float(rates[:, index].sum())
+            columns[f"tau1/{name}"] = float(self.thresholds.low[index])
+            columns[f"tau2/{name}"] = float(self.thresholds.high[index])
+        return columns
 
     def summary(self) -> dict[str, Any]:
-        if not self.taught:
-            self.watch.note(
+        """Entries for summary.json."""
+        if not self.boxes_used:
+            self.monitor.warn_once(
                 "silent", "The teacher was silent throughout, so no pseudo-box was taught. Train for longer."
             )
-        return {"pseudo_boxes": self.taught, "warnings": list(self.watch.warnings.values())} | self.advisers
+        entries: dict[str, Any] = {"pseudo_boxes": self.boxes_used, "warnings": list(self.monitor.warnings.values())}
+        if self.scout:
+            entries["scout"] = {"quality": self.scout.proposer.quality, "trust": self.scout_trust}
+        if self.labeller:
+            entries["labeller"] = {"accuracy": self.labeller.probe.accuracy, "trust": self.labeller.probe.trust}
+        return entries
 
     def state_dict(self) -> dict[str, Any]:
-        parts = {name: getattr(self, name).state_dict() for name in ("thresholds", "watch")}
-        coming = self._coming and (self._looked_at, self._coming[1].result())
-        return parts | {"taught": self.taught, "coming": coming, "photos": len(self.unlabelled.store)}
+        """Its keys are part of the checkpoint format."""
+        return {
+            "thresholds": self.thresholds.state_dict(),
+            "watch": self.monitor.state_dict(),
+            "taught": self.boxes_used,
+            "coming": self._pending and (self._pending.step, self._pending.predicted.result()),
+            "photos": len(self.unlabelled.store),
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for name in ("thresholds", "watch"):
-            getattr(self, name).load_state_dict(state[name])
-        self.taught = state["taught"]
+        self.thresholds.load_state_dict(state["thresholds"])
+        self.monitor.load_state_dict(state["watch"])
+        self.boxes_used = state["taught"]
         if state["coming"]:
-            self._looked_at, rows = state["coming"]
-            weak, photos = self._weak_view(self._looked_at), len(self.unlabelled.store)
-            # What is saved is the first rank's, and of other photos if some tiles can no longer be cut.
-            same_photos = IS_FIRST and len(rows) == len(weak.pixels) and state.get("photos", photos) == photos
-            self._coming = weak, Download(rows) if same_photos else self.teacher.look(weak)
+            step, rows = state["coming"]
+            count = len(self.unlabelled.store)
+            # The saved predictions are the first rank's, and of other photos if some tiles can no longer be cut.
+            if IS_FIRST and len(rows) == self.unlabelled.count and state.get("photos", count) == count:
+                self._pending = _Pending(step, self._weak_view(step), Download(rows))
+            else:
+                self._pending = self._predict(step)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from weedling.utils.data.augment import Augment
-from weedling.utils.ssod.foundation import DEFAULT_MODEL, MOST_PHOTOS
+from weedling.utils.plants.embeddings import DEFAULT_MODEL, MOST_PHOTOS
 from weedling.utils.training.recipe import Recipe, Share
 
 

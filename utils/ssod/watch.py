@@ -12,7 +12,7 @@ SILENT = 0.05  # Of the labelled photos' boxes a photo
 FLOOD = 3
 
 
-class Tally:
+class BoxCounter:
     """Photos, and boxes by class, since it was last cleared."""
 
     def __init__(self, classes: int) -> None:
@@ -34,48 +34,50 @@ class Watch:
     def __init__(self, names: Sequence[str], density: np.ndarray, most_labelled: int) -> None:
         self.names, self.density = names, density
         self.cap = max(10, FLOOD * most_labelled)
-        self.epoch, self.logged = Tally(len(names)), Tally(len(names))
+        self.epoch, self.logged = BoxCounter(len(names)), BoxCounter(len(names))
         self.silent = False
         self.warnings: dict[str, str] = {}
 
     def count(self, photos: int, classes: np.ndarray, reliable: np.ndarray) -> None:
-        for tally in (self.epoch, self.logged):
-            tally.add(photos, classes, reliable)
+        for counter in (self.epoch, self.logged):
+            counter.add(photos, classes, reliable)
 
     def capped(self, targets: Targets) -> Targets:
         """The best `cap` boxes a photo, of targets that are sorted by photo and then best first."""
         return targets[targets.ranks() < self.cap]
 
-    def judge(self, step: int) -> None:
+    def check(self, step: int) -> None:
         """Compare the epoch's boxes with the labelled photos'. A silent teacher would teach that all is bare ground."""
         photos, rates, expected = self.epoch.photos, self.epoch.take(), self.density.sum()
         found, reliable = rates.sum(), rates[1].sum()
         against = f"{found:.2f} boxes a photo at step {step}, against {expected:.2f} in the labelled photos"
         was_silent, self.silent = self.silent, bool(found < SILENT * expected)
         if self.silent:
-            self.note("silent", f"The teacher is silent: {against}. Only the labels teach until it recovers.")
+            self.warn_once("silent", f"The teacher is silent: {against}. Only the labels teach until it recovers.")
         elif found > FLOOD * expected:
-            self.note("flood", f"The teacher floods: {against}. At most {self.cap} a photo are taught.")
+            self.warn_once("flood", f"The teacher floods: {against}. At most {self.cap} a photo are taught.")
         elif reliable < SILENT * expected:
-            self.note("unsure", f"The teacher is sure of almost none of its {against}. Train longer or label more.")
+            self.warn_once(
+                "unsure", f"The teacher is sure of almost none of its {against}. Train longer or label more."
+            )
         lost = np.flatnonzero((rates.sum(0) < SILENT * self.density) & (SILENT * self.density * photos >= 1))
         if len(lost) and not self.silent:
             names = some([self.names[index] for index in lost.tolist()])
-            self.note("classes", f"The teacher is silent on {names} at step {step}. Label more of those plants.")
+            self.warn_once("classes", f"The teacher is silent on {names} at step {step}. Label more of those plants.")
         if was_silent and not self.silent:
             warn(f"The teacher has recovered from silence: {against}.")
 
-    def note(self, kind: str, message: str) -> None:
+    def warn_once(self, kind: str, message: str) -> None:
         """Warn once of each kind of trouble."""
         if kind not in self.warnings:
             self.warnings[kind] = message
             warn(message)
 
     def state_dict(self) -> dict[str, Any]:
-        tallies = [(tally.photos, tally.boxes.tolist()) for tally in (self.epoch, self.logged)]
-        return {"tallies": tallies, "silent": self.silent, "warnings": self.warnings}
+        counters = [(counter.photos, counter.boxes.tolist()) for counter in (self.epoch, self.logged)]
+        return {"tallies": counters, "silent": self.silent, "warnings": self.warnings}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        for tally, (photos, boxes) in zip((self.epoch, self.logged), state["tallies"], strict=True):
-            tally.photos, tally.boxes = photos, np.array(boxes)
+        for counter, (photos, boxes) in zip((self.epoch, self.logged), state["tallies"], strict=True):
+            counter.photos, counter.boxes = photos, np.array(boxes)
         self.silent, self.warnings = state["silent"], state["warnings"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from weedling.utils.training.assign import misfit
+from weedling.utils.training.priors import misfit
 
 ENOUGH = 0.98
 

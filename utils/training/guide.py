@@ -1,4 +1,4 @@
-"""NanoDet's assign guidance module: a stronger head, for training only, whose boxes choose the detector's slots."""
+"""NanoDet's assign guidance module: a stronger head, for training only, whose boxes choose the detector's priors."""
 
 from collections.abc import Sequence
 

@@ -22,7 +22,6 @@ from weedling.utils.replay import Download, Replay, side_stream
 from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.history import CLASS_AP, SCORES, History
-from weedling.utils.training.loss import Lesson
 from weedling.utils.training.objective import Batch, Mode, Supervised
 from weedling.utils.training.optimiser import Stepper
 from weedling.utils.training.schedule import Clock, learning_rate
@@ -116,14 +115,17 @@ class Loop:
         """Queue one step. Its outcome is read after the next is queued, so that a GPU always has work."""
         step = self.clock.step
         with self._aside:
-            images, weights, lesson, mode = self.objective.batch(step, self.clock.progress)
+            images, weights, targets, mode = self.objective.batch(step, self.clock.progress)
             rates = upload(np.array([rate, self.average.rate(step)]), self.objective.device)
-            outcome = self._learn(rates, images, weights, *lesson, mode=mode)
+            outcome = self._learn(rates, images, weights, *targets, kind=type(targets), mode=mode)
         self._settle()
         self._unsettled = step, self._term_names, outcome
 
-    def _learn_once(self, rates: Tensor, images: Tensor, weights: Tensor, *lesson: Tensor, mode: Mode) -> Tensor:
-        loss, terms = self._loss(Batch(images, weights, Lesson(*lesson), mode))
+    def _learn_once(
+        self, rates: Tensor, images: Tensor, weights: Tensor, *targets: Tensor, kind: type, mode: Mode
+    ) -> Tensor:
+        """A CUDA graph takes plain tensors, so the loss targets come as their fields and their type."""
+        loss, terms = self._loss(Batch(images, weights, kind(*targets), mode))
         self._term_names = list(terms)
         return torch.stack([self.stepper.step(loss, rates).float(), *terms.values()])
 
@@ -149,7 +151,7 @@ class Loop:
         self._settle()
         started, step = time.monotonic(), self.clock.step
         evaluation, scored = self._score() if self.validator.can_score else (None, {})
-        columns, note = self.objective.report()
+        columns = self.objective.columns()
         position = {"epoch": int((step - 1) / self.pacing.epoch_steps), "step": step, "phase": phase}
         self.history.add_row(position | dict.fromkeys(("x/lr0", "x/lr1", "x/lr2"), rate) | columns | scored)
         best = self.history.best
@@ -158,7 +160,7 @@ class Loop:
             save_checkpoint(self.folder / "weights" / "best.pt", self.average.model)
         self.history.write(self.folder / "results.csv")
         scores = "".join(f"{key} {100 * scored[SCORES[key]]:4.1f}  " for key in ("AP", "AP50") if scored)
-        say(f"step {step:>6}  {phase:<15}  {scores}{note}".rstrip())
+        say(f"step {step:>6}  {phase:<15}  {scores}".rstrip())
         self.clock.note_validation(time.monotonic() - started)
         if 0 < self.pacing.patience <= sum(row["step"] > best["step"] for row in self.history.rows):
             say(f"Stopping early: no gain in {self.pacing.patience} validations.")

@@ -20,9 +20,10 @@ from weedling.utils.data.streams import Stream, quads
 from weedling.utils.devices import autocast, upload
 from weedling.utils.drawing import save_views
 from weedling.utils.errors import UserError
-from weedling.utils.training.dynamic import DynamicLoss, detection_loss
+from weedling.utils.training.criteria import TERMS, DynamicCriterion, build_criterion
 from weedling.utils.training.guide import Guide
-from weedling.utils.training.loss import TERMS, Group, Lesson
+from weedling.utils.training.history import History
+from weedling.utils.training.loss_targets import DynamicTargets, LossTargets, TargetGroup
 from weedling.utils.training.ranks import WORLD
 from weedling.utils.training.recipe import Recipe
 
@@ -45,7 +46,7 @@ class Setup:
 
 
 class Mode(NamedTuple):
-    """What a step does besides teaching the detector its boxes."""
+    """What a step does besides the detection loss."""
 
     adapting: bool = False  # Domain adaptation
     guide_attached: bool = False
@@ -54,7 +55,7 @@ class Mode(NamedTuple):
 class Batch(NamedTuple):
     images: Tensor  # [B, 3, S, S]
     weights: Tensor  # [groups] of each group's loss
-    lesson: Lesson
+    targets: LossTargets
     mode: Mode
 
 
@@ -68,20 +69,20 @@ class Supervised:
         self.setup = setup
         self.student = setup.student
         self.device = setup.student.head.anchors.device
-        self.criterion = detection_loss(setup.student, setup.recipe.loss)
+        self.criterion = build_criterion(setup.student, setup.recipe.loss)
         self.extra = nn.ModuleDict()  # Trained beside the student, and left out of the detector
         self.guidance = setup.recipe.loss.dynamic.guide
         if self.guidance.enabled:
             self.extra["guide"] = Guide(self.student).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.stores: list[PhotoStore] = []
-        self.labelled = self.stream(setup.division.labeled, self.labelled_share(setup.batch_size), "labelled")
+        self.labelled = self.stream(setup.division.labeled, self.labelled_count(setup.batch_size), "labelled")
 
     @classmethod
     def check(cls, division: Division, batch_size: int) -> None:
         """Refuse data or options that the method can't use."""
 
     @classmethod
-    def labelled_share(cls, batch_size: int) -> int:
+    def labelled_count(cls, batch_size: int) -> int:
         return batch_size
 
     @classmethod
@@ -98,9 +99,9 @@ class Supervised:
 
     def batch(self, step: int, progress: float) -> Batch:
         """What the step learns from."""
-        views = self.views(self.labelled, step)
-        return self.assemble(
-            [views], [Group.labelled(len(views.images), views.targets)], [1], step, self.mode(progress)
+        views = self.labelled_views(step)
+        return self.collate(
+            [views], [TargetGroup.labelled(len(views.images), views.targets)], [1], step, self.mode(progress)
         )
 
     def mode(self, progress: float) -> Mode:
@@ -109,15 +110,15 @@ class Supervised:
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, summed over the labelled images, and the terms to log. It runs under `Replay`, by its rules."""
         _, terms = self.forward(batch)
-        return batch.weights @ terms.sum(1), named("train/", terms[0])
+        return batch.weights @ terms.sum(1), named_terms("train/", terms[0])
 
-    def report(self) -> tuple[dict[str, float], str]:
-        """Columns for results.csv since the last report, and a line to print."""
-        return {}, ""
+    def columns(self) -> dict[str, float]:
+        """For results.csv, over the steps since it was last asked."""
+        return {}
 
-    def finish(self) -> dict[str, Any]:
+    def summary(self, history: History) -> dict[str, Any]:
         """Entries for summary.json."""
-        return {"pseudo_boxes": 0, "warnings": []}
+        return {"burn_in": None, "pseudo_boxes": 0, "warnings": []}
 
     def state_dict(self) -> dict[str, Any]:
         return {"extra": self.extra.state_dict()}
@@ -132,9 +133,8 @@ class Supervised:
         self.stores.append(PhotoStore(items, self.setup.loading))
         return Stream(self.stores[-1], count // WORLD, self.setup.seed, name, (RANK, WORLD))
 
-    def views(self, stream: Stream, step: int) -> Views:
-        """A stream's photos for this step, with the labelled photos' augmentation."""
-        return self.augmented(stream.photos(step), self.setup.recipe.augment, stream.rng(step))
+    def labelled_views(self, step: int) -> Views:
+        return self.augmented(self.labelled.photos(step), self.setup.recipe.augment, self.labelled.rng(step))
 
     def augmented(self, photos: Photos, settings: Augment, rng: np.random.Generator) -> Views:
         if settings.paste:
@@ -145,39 +145,41 @@ class Supervised:
     def _paster(self) -> Paster:
         return Paster(self.labelled.store, len(self.student.names))
 
-    def assemble(self, views: list[Views], groups: list[Group], weights: list[float], step: int, mode: Mode) -> Batch:
+    def collate(
+        self, views: list[Views], groups: list[TargetGroup], weights: list[float], step: int, mode: Mode
+    ) -> Batch:
         """All views go through in one pass, so that batch norm sees them together. The first are the `groups`."""
         if step < 3:
-            self.picture(f"train_batch{step}.jpg", views)
+            self.save_picture(f"train_batch{step}.jpg", views)
         counts = [len(each.images) for each in views]
         shape, dtype = (sum(counts), *views[0].images.shape[1:]), self.setup.dtype
         images = torch.empty(shape, dtype=dtype, device=self.device, memory_format=torch.channels_last)
         for place, each in zip(images.split(counts), views, strict=True):
             place.copy_(each.images.to(dtype))
         scaled = upload(WORLD * self.labelled.count * np.array(weights, float), self.device)
-        return Batch(images, scaled, self.criterion.lesson(groups), mode)
+        return Batch(images, scaled, self.criterion.matcher.prepare(groups), mode)
 
     def forward(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
         """The neck's outputs, and the loss terms [groups, 3]. A guide's are added to the detector's."""
-        count = len(batch.lesson.counted)
+        count = len(batch.targets.image_weights)
         with autocast(self.device, self.setup.dtype):
             backbone = self.student.backbone(batch.images)
             features = self.student.neck(backbone)
-            taught = [packed_gradient(maps)[:count] for maps in features]
-            logits = self.student.head(taught)
+            with_targets = [packed_gradient(maps)[:count] for maps in features]
+            logits = self.student.head(with_targets)
         if not self.guidance.enabled:
-            return features, self.criterion(logits, batch.lesson)
+            return features, self.criterion(logits, batch.targets)
         with autocast(self.device, self.setup.dtype):
             backbone = {layer: packed_gradient(maps)[:count] for layer, maps in backbone.items()}
-            guiding = self.extra["guide"](backbone, taught, batch.mode.guide_attached)
-        criterion = cast(DynamicLoss, self.criterion)
-        choice = criterion.choose(guiding, batch.lesson)
-        return features, criterion.terms(logits, batch.lesson, choice) + criterion.terms(guiding, batch.lesson, choice)
+            guiding = self.extra["guide"](backbone, with_targets, batch.mode.guide_attached)
+        criterion, targets = cast(DynamicCriterion, self.criterion), cast(DynamicTargets, batch.targets)
+        matches = criterion.matcher.match(guiding, targets)
+        return features, criterion(logits, targets, matches) + criterion(guiding, targets, matches)
 
-    def picture(self, name: str, batches: list[Views]) -> None:
+    def save_picture(self, name: str, batches: list[Views]) -> None:
         if self.setup.pictures:
             save_views(self.setup.pictures / name, batches, self.student.names)
 
 
-def named(prefix: str, terms: Tensor) -> dict[str, Tensor]:
+def named_terms(prefix: str, terms: Tensor) -> dict[str, Tensor]:
     return {f"{prefix}{name}_loss": term for name, term in zip(TERMS, terms.detach(), strict=True)}

@@ -66,11 +66,11 @@ class Stepper:
             if parameter.grad is not None:
                 ranks.average(parameter.grad)
         statistics = ranks.average(self.average.statistics)
-        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None], foreach=True)
+        norm = nn.utils.get_total_norm([p.grad for p in self.parameters if p.grad is not None])
         finite = (norm + ranks.average(loss.detach().clone()) + statistics.sum()).isfinite()
         for optimiser in self.optimisers.values():
             for group in optimiser.param_groups:
-                group["lr"] = group["share"] * (rates[0] if rates.is_cuda else float(rates[0]))
+                group["lr"] = group["share"] * (float(rates[0]) if rates.is_cpu else rates[0])
             # A fused optimiser divides the gradients by the first of these, and does nothing if the second is set.
             optimiser.grad_scale = torch.maximum(norm / (self.settings.clip_norm or torch.inf), self.loss_scale)
             optimiser.found_inf = 1 - finite.float()

@@ -9,7 +9,7 @@ from weedling.utils.data.records import class_counts
 from weedling.utils.files import write_skipped
 from weedling.utils.metrics import Evaluation
 from weedling.utils.training.comparison import compare
-from weedling.utils.training.history import History, collapsed, scores
+from weedling.utils.training.history import History, scores
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.plan import Plan
 
@@ -49,18 +49,16 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
     """The content of summary.json. Also writes skipped.txt, if any photo could not be read."""
     rows, model = loop.history.rows, loop.average.model
     best, last = scores(loop.history.best), scores(rows[-1])
-    burn_in = [scores(row) for row in rows if row["phase"] == "burn-in"]
     skipped = plan.division.skipped | {
         file: why for store in (*loop.objective.stores, loop.validator.store) for file, why in store.skipped.items()
     }
     write_skipped(loop.folder, skipped)
-    result = {
+    return {
         "AP": best["AP"],
         "AP50": best["AP50"],
         "AP_interval": evaluation.interval() if evaluation and len(evaluation.records) < FEW_PHOTOS else None,
         "best": best,
         "last": last,
-        "burn_in": burn_in[-1] if burn_in else None,
         "previous": compare(loop.folder, plan, evaluation),
         "steps": loop.clock.step,
         "skipped_steps": loop.refused,
@@ -75,13 +73,7 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
         "synthetic": plan.dataset.synthetic,
         "parameters": model.parameter_count(),
         "gflops": round(model.gflops(model.imgsz), 3),
-    } | loop.objective.finish()
-    if evaluation and burn_in and collapsed(last["AP"], burn_in[-1]["AP"]):
-        result["warnings"].append(
-            f"Accuracy collapsed after burn-in, from {100 * burn_in[-1]['AP']:.1f} AP to {100 * last['AP']:.1f}. "
-            "Use best.pt, look at pseudo_labels_last.jpg, and try a lower `ssod.weight`."
-        )
-    return result
+    } | loop.objective.summary(loop.history)
 
 
 def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:

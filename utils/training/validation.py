@@ -8,16 +8,17 @@ from weedling.utils.data.records import Record
 from weedling.utils.data.store import Loading, PhotoStore
 from weedling.utils.inference.detector import read_rows
 from weedling.utils.metrics import Evaluation, validation_suppression
-from weedling.utils.training.loss import DetectionLoss, Group
-from weedling.utils.training.objective import named
+from weedling.utils.training.criteria import Criterion
+from weedling.utils.training.loss_targets import TargetGroup
+from weedling.utils.training.objective import named_terms
 
 
 class Validator:
-    def __init__(self, records: list[Record], criterion: DetectionLoss, loading: Loading) -> None:
+    def __init__(self, records: list[Record], criterion: Criterion, loading: Loading) -> None:
         self.records, self.criterion = records, criterion
         self.suppression = validation_suppression(records)
         self.store = PhotoStore(records, loading)
-        size = 16 if criterion.device.type == "cuda" else 4
+        size = 16 if loading.device.type == "cuda" else 4
         self.batches = np.array_split(np.arange(len(records)), max(1, -(-len(records) // size)))
         self.can_score = any((record.classes >= 0).any() for record in records)
 
@@ -28,17 +29,18 @@ class Validator:
         records, detections, losses = [], [], []
         for indexes, following in zip(self.batches, [*self.batches[1:], self.batches[0][:0]], strict=True):
             self.store.request(np.concatenate([indexes, following]))
-            loaded = self.store.letterboxes(indexes)
-            photos = self.store.take(indexes, loaded)
+            photos = self.store.load(indexes)
             features = network.features(photos.pixels.permute(0, 3, 1, 2) / 255)
             logits = network.head(features)
-            lesson = self.criterion.lesson([Group.labelled(len(indexes), photos.targets)])
-            losses.append(self.criterion(logits, lesson)[0])
+            targets = self.criterion.matcher.prepare([TargetGroup.labelled(len(indexes), photos.targets)])
+            losses.append(self.criterion(logits, targets)[0])
             for index, item, rows in zip(
-                indexes, loaded, network.head.decode(logits, features).cpu().numpy(), strict=True
+                indexes, photos.originals, network.head.decode(logits, features).cpu().numpy(), strict=True
             ):
                 if item:
                     records.append(self.records[index])
                     detections.append(read_rows(rows, item, model.names, self.suppression))
         means = {key: float(value) for key, value in named("val/", torch.stack(losses).mean(0)).items()}
+                    detections.append(read_rows(rows, item, model.names, VALIDATION))
+        means = {key: float(value) for key, value in named_terms("val/", torch.stack(losses).mean(0)).items()}
         return Evaluation(model.names, records, detections), means

@@ -5,7 +5,7 @@ import math
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,6 @@ from weedling.utils.boxes import sides, to_centred
 from weedling.utils.console import progress
 from weedling.utils.data.cache import PhotoCache
 from weedling.utils.data.splitting import rank
-from weedling.utils.data.store import PhotoStore
 from weedling.utils.devices import training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.images import read_image
@@ -119,28 +118,6 @@ class Foundation:
 def sample(photos: Sequence[Path], most: int) -> list[int]:
     """The places of up to `most` photos, shuffled. Names alone decide, so picking and training want the same ones."""
     return sorted(range(len(photos)), key=lambda index: rank(photos[index].name, "features"))[:most]
-
-
-def attach_features(stores: Sequence[PhotoStore], foundation: Foundation, most: int, seconds: float) -> np.ndarray:
-    """Give features to up to `most` photos of each store, and return which of the first store got them.
-
-    Some of the first store's go first, and then all in a shuffled order, since the time may run out.
-    """
-    files = [[store.file(index) for index in range(len(store))] for store in stores]
-    jobs = [(which, index) for which, own in enumerate(files) for index in sample(own, most)]
-    early = min(FITTED_PHOTOS // 2, len(stores[0]), most)
-    jobs[early:] = [jobs[early + place] for place in np.random.default_rng(0).permutation(len(jobs) - early)]
-    maps = foundation.reduced([files[which][index] for which, index in jobs], seconds)
-    places = [np.full(len(store), -1) for store in stores]
-    for place, (which, index) in enumerate(jobs[: len(maps)]):
-        places[which][index] = place
-
-    def features(rows: np.ndarray, indexes: np.ndarray) -> np.ndarray:
-        return np.where(rows[indexes, None, None, None] >= 0, maps[rows[indexes]], 0)
-
-    for store, rows in zip(stores, places, strict=True):
-        store.features = partial(features, rows)
-    return np.flatnonzero(places[0] >= 0)
 
 
 def _principal_axes(maps: Tensor) -> tuple[Tensor, Tensor]:
