@@ -12,7 +12,7 @@ from weedling.models.blocks import Depthwise
 from weedling.utils.errors import UserError
 
 HUB_PREFIX = "timm/"
-STRIDES = [8, 16, 32]
+STRIDES = (2, 4, 8, 16, 32)  # Of the maps that a convolutional network may give
 
 
 def timm_model(name: str, pretrained: bool, **settings: Any) -> Any:
@@ -75,18 +75,20 @@ def normalised(images: Tensor, model: Any) -> Tensor:
 
 
 class Timm(nn.Module):
-    """Gives maps at strides 8, 16 and 32, each of which a `Level` layer takes out."""
+    """A backbone from timm. It gives feature maps at these rising strides, and ends with the last of them."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, strides: list[int]) -> None:
         super().__init__()
-        self.name = name
+        if not strides or not set(strides) <= set(STRIDES):
+            raise UserError(f"`Level` layers take a backbone's maps at strides of {STRIDES}, not at {strides}.")
+        self.name, self.strides = name, strides
         self.body = self._build(pretrained=False)
         for layer in self.body.modules():
             if type(layer) is nn.Conv2d and layer.groups > 1:
                 layer.__class__ = Depthwise
         self.widths: list[int] = self.body.feature_info.channels()
-        if (strides := self.body.feature_info.reduction()) != STRIDES or getattr(self.body, "output_fmt", "") == "NHWC":
-            raise UserError(f"{name} has maps at strides {strides}. Choose a convolutional network that has {STRIDES}.")
+        if (found := self.body.feature_info.reduction()) != strides or getattr(self.body, "output_fmt", "") == "NHWC":
+            raise UserError(f"{name} has maps at strides {found}. Choose a convolutional network that has {strides}.")
 
     def forward(self, images: Tensor) -> list[Tensor]:
         return [maps.to(images.dtype) for maps in self.body(normalised(images, self.body))]
@@ -118,7 +120,8 @@ class Timm(nn.Module):
         return self.body.pretrained_cfg.get("license") or "licence not stated"
 
     def _build(self, pretrained: bool) -> Any:
-        return timm_model(self.name, pretrained, features_only=True, out_indices=(-3, -2, -1))
+        from_last = tuple(STRIDES.index(stride) - len(STRIDES) for stride in self.strides)
+        return timm_model(self.name, pretrained, features_only=True, out_indices=from_last)
 
 
 class Level(nn.Module):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from weedling.models import multiscale
-from weedling.models.backbones import HUB_PREFIX, STRIDES, Level, Timm
+from weedling.models.backbones import HUB_PREFIX, Level, Timm
 from weedling.models.blocks import C3, SPPF, Add, Concat, Conv, CSPNeXt, Reach
 from weedling.models.head import Detect, Points
 from weedling.models.towers import SharedTowers, Towers
@@ -179,11 +179,11 @@ class Model(nn.Module):
         if block == "Reach":
             return Reach(given.width, *arguments), given
         if block == "Timm":
-            timm = Timm(*arguments)
+            timm = Timm(arguments[0], self._level_strides())
             return timm, Output(tuple((width, 0) for width in timm.widths), given.stride)
         if block == "Level":
-            level = Level(STRIDES.index(*arguments))
-            return level, Output((given.channels[level.index],), given.stride * STRIDES[level.index])
+            level = Level(self._level_strides().index(*arguments))
+            return level, Output((given.channels[level.index],), given.stride * arguments[0])
         if block == "nn.Upsample":
             _, factor, mode = arguments
             return nn.Upsample(scale_factor=factor, mode=mode), Output(given.channels, given.stride / factor)
@@ -201,6 +201,10 @@ class Model(nn.Module):
         depth = max(1, round(repeats * self.config["depth_multiple"]))
         layer = REPEATING[block](given.width, width, depth, *arguments[1:])
         return layer, Output(((width, 0),), given.stride)
+
+    def _level_strides(self) -> list[int]:
+        """The strides at which the YAML's `Level` layers read a timm backbone."""
+        return sorted({arguments[0] for _, _, block, arguments in self.config["backbone"] if block == "Level"})
 
     def _detect(self, kind: type[Detect], inputs: list[Output]) -> Detect:
         strides = torch.tensor([level.stride for level in inputs]).view(-1, 1, 1)
