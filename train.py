@@ -11,7 +11,7 @@ def run(options: TrainOptions) -> dict[str, object]:
     from weedling.utils.training.objective import Supervised
     from weedling.utils.training.run import train
 
-    return train(options, Supervised, "train", started)
+    return train(options, Supervised, started)
 
 
 def main() -> None:

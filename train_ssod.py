@@ -11,7 +11,7 @@ def run(options: SemiSupervisedOptions) -> dict[str, object]:
     from weedling.utils.ssod.objective import SemiSupervised
     from weedling.utils.training.run import train
 
-    return train(options, SemiSupervised, "train_ssod", started)
+    return train(options, SemiSupervised, started)
 
 
 def main() -> None:

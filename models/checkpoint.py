@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 import weedling
+from weedling.models.metadata import TrainingNotes
 from weedling.models.yolo import Model
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
@@ -32,7 +33,7 @@ def save_checkpoint(file: Path, model: Model, training: dict[str, Any] | None = 
         "names": list(model.names),
         "scales": list(model.scales),
         "imgsz": model.imgsz,
-        "notes": model.notes,
+        "notes": model.notes.to_dict(),
         "model": {key: tensor.to("cpu", copy=True) for key, tensor in model.state_dict().items()},
         "training": training,
     }
@@ -53,7 +54,7 @@ def load_checkpoint(file: Path) -> tuple[Model, dict[str, Any] | None]:
                 f"{content.get('weedling_version')}, and this Weedling reads up to {FORMAT_VERSION}. Upgrade Weedling."
             )
         model = Model(content["config"], content["names"], content["scales"], content["imgsz"])
-        model.notes = dict(content.get("notes", {}))
+        model.notes = TrainingNotes.from_dict(content.get("notes", {}))
         model.load_state_dict({key: content["model"][key] for key in model.state_dict()})
     except UserError as error:
         raise UserError(f"{file}: {error}") from None

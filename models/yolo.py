@@ -13,6 +13,7 @@ from weedling.models import multiscale
 from weedling.models.backbones import HUB_PREFIX, Level, Timm
 from weedling.models.blocks import C3, SPPF, Add, Concat, Conv, CSPNeXt, Reach
 from weedling.models.head import Detect, Points
+from weedling.models.metadata import TrainingNotes
 from weedling.models.towers import SharedTowers, Towers
 from weedling.utils.errors import UserError
 from weedling.utils.files import PACKAGE
@@ -66,7 +67,7 @@ class Model(nn.Module):
         self.names = tuple(names)
         self.scales = multiscale.check_scales(scales)
         self.imgsz = imgsz
-        self.notes: dict[str, Any] = {}  # Of its training, for whoever detects with it: `tile`, `tiled` and `crops`
+        self.notes = TrainingNotes()
         self.tiles_apart = False  # A backbone pass for each tile, for run-times that have no batch axis
         self.model = nn.ModuleList()
         self.sources: list[list[int]] = []

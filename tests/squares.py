@@ -10,6 +10,7 @@ import shapefile
 from PIL import ExifTags, Image
 from support import write
 
+from weedling.models.metadata import TrainingNotes
 from weedling.utils.inference.info import ModelInfo
 
 SOIL = (120, 100, 80)
@@ -22,10 +23,14 @@ class Squares:
     With `sides`, it sees only squares within that range of input pixels, as a network knows only some scales.
     """
 
-    info, batch_size, callers = ModelInfo(("maize", "weed"), (128, 128), 32, tile=128, crops=("maize",)), 4, 1
+    info, batch_size, callers = (
+        ModelInfo(("maize", "weed"), (128, 128), 32, notes=TrainingNotes(tile=128, crops=("maize",))),
+        4,
+        1,
+    )
 
     def __init__(self, sides=(0, 10_000), **notes):
-        self.sides, self.info, self.images = sides, replace(self.info, **notes), 0
+        self.sides, self.info, self.images = sides, replace(self.info, notes=replace(self.info.notes, **notes)), 0
 
     def __call__(self, images):
         self.images += len(images)

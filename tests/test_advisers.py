@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from PIL import Image
 from support import photo, write
 
-from weedling.utils.boxes import iou, to_centred
+from weedling.utils.boxes import UNKNOWN_CLASS, iou, to_centred
 from weedling.utils.data.cache import PhotoCache
 from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.pasting import Paster
 from weedling.utils.data.records import Record
 from weedling.utils.data.store import Loading, Photos, PhotoStore
-from weedling.utils.data.targets import UNKNOWN_CLASS, Source, Targets
+from weedling.utils.data.targets import Source, Targets
 from weedling.utils.inference.nms import Suppression
 from weedling.utils.plants.embeddings import DEFAULT_MODEL, Foundation
 from weedling.utils.plants.greenness import excess_green

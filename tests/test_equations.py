@@ -13,8 +13,8 @@ from support import words
 from torchvision.ops import box_convert, complete_box_iou_loss
 
 from weedling.models.yolo import Model, read_config
+from weedling.utils.boxes import IGNORE
 from weedling.utils.cli import parse
-from weedling.utils.data.records import IGNORE
 from weedling.utils.data.targets import Source, Targets
 from weedling.utils.ssod.assigner import admitted, assign
 from weedling.utils.ssod.domain import DomainClassifier

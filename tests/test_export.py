@@ -5,6 +5,7 @@ import re
 import shlex
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import Mock
 
@@ -179,7 +180,7 @@ def test_an_export_that_is_off_fails_and_keeps_the_earlier_one_of_the_same_weigh
 @pytest.mark.parametrize("tiled", [True, False])
 def test_large_frames_are_checked_and_calibrated_on_the_tiles_that_detection_cuts(trained, tiled, monkeypatch):
     model = load_model(trained)
-    model.notes |= {"tile": 128, "tiled": tiled}
+    model.notes = replace(model.notes, tile=128, tiled=tiled)
     save_checkpoint(Path("tiled.pt"), model)
     frame = write(Path("frames/a.png"), cv2.imencode(".png", np.vstack([np.hstack([PHOTOS[0]] * 2)] * 2))[1].tobytes())
     inputs, forward = [], TorchBackend.__call__
@@ -196,7 +197,7 @@ def test_large_frames_are_checked_and_calibrated_on_the_tiles_that_detection_cut
 @pytest.mark.parametrize("imgsz", [64, 192])
 def test_a_tiled_model_exported_at_another_size_keeps_its_scale(trained, imgsz):
     model = load_model(trained)
-    model.notes |= {"tile": 128, "tiled": True}
+    model.notes = replace(model.notes, tile=128, tiled=True)
     save_checkpoint(Path("tiled.pt"), model)
     (exported,) = run("export", weights="tiled.pt", imgsz=imgsz)
     found, expected = weedling.load(exported)(PHOTOS[0]), weedling.load("tiled.pt", imgsz=imgsz)(PHOTOS[0])

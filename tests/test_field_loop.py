@@ -21,8 +21,8 @@ from weedling.utils.inference.detections import Detections
 from weedling.utils.metrics import Evaluation
 from weedling.utils.picking.choosing import Plants, doubt, ranked
 from weedling.utils.picking.practice import Options, practise
-from weedling.utils.runs import saved_lists
 from weedling.utils.plants.embeddings import sample
+from weedling.utils.runs import saved_lists
 from weedling.utils.sprayer import Sprayer
 
 NAMES = ("maize", "dock", "grass")

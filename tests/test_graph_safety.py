@@ -11,10 +11,11 @@ import torch
 from support import ROOT
 
 from weedling.models.yolo import Model, read_config
+from weedling.utils.boxes import IGNORE
 from weedling.utils.data.augment import Views
 from weedling.utils.data.cache import PhotoCache
 from weedling.utils.data.division import Division
-from weedling.utils.data.records import IGNORE, Record
+from weedling.utils.data.records import Record
 from weedling.utils.data.store import Loading
 from weedling.utils.data.targets import Targets
 from weedling.utils.ssod import pseudo_labels

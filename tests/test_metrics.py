@@ -14,14 +14,15 @@ from support import photo, run, write
 from torchvision.ops import batched_nms
 
 from weedling.models.yolo import Model, read_config
-from weedling.utils.boxes import to_centred, to_corners
+from weedling.utils.boxes import IGNORE, to_centred, to_corners
 from weedling.utils.data.cache import photo_cache
-from weedling.utils.data.records import IGNORE, Record
+from weedling.utils.data.records import Record
 from weedling.utils.data.store import Loading
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import Suppression, suppress
 from weedling.utils.metrics import Evaluation
+from weedling.utils.predictions import Predictions
 from weedling.utils.training.validation import Validator
 
 NAMES, SIZE = ("a", "b", "c"), (400, 200)
@@ -96,8 +97,8 @@ def test_suppression_is_torchvisions(seed, most, agnostic, iou):
     scores, classes = torch.tensor(rows[:, 4:5] * rows[:, 5:]).max(1)
     kept = batched_nms(torch.tensor(to_corners(rows[:, :4])), scores, classes * (not agnostic), iou)
     kept = kept[scores[kept] > 0.1][:most].numpy()
-    found = suppress(rows, Suppression(0.1, iou, most, agnostic))
-    np.testing.assert_array_equal(found, np.c_[to_corners(rows[kept, :4]), scores[kept], classes[kept], rows[kept, 4]])
+    found = np.column_stack(suppress(Predictions(rows), Suppression(0.1, iou, most, agnostic)))
+    np.testing.assert_array_equal(found, np.c_[to_corners(rows[kept, :4]), scores[kept], classes[kept]])
 
 
 def grid(count, size):

@@ -201,7 +201,7 @@ def test_rounds_are_compared_and_a_copied_model_is_never_scored_on_its_training_
     write(folder / "seen.txt", "\n".join(labeled))
     with pytest.raises(UserError, match=r"copied\.pt was trained on all the `val` photos"):
         scored(copied, write(folder / "seen.yaml", {"val": "seen.txt", "names": list(NAMES)}))
-    note = load_model(copied).notes["photos"]
+    note = load_model(copied).notes.photos
     inherited = PhotoSets.from_note(note, "").labeled
     assert len(inherited) == len(labeled) + 64 and "train_0" not in json.dumps(note)
     run("export", "--include onnx", weights=copied)

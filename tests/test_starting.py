@@ -8,6 +8,7 @@ import torch
 from support import interrupted, run, small_field, weights_of, write
 
 from weedling.models.checkpoint import load_checkpoint, load_model, save_checkpoint
+from weedling.models.metadata import TrainingNotes
 from weedling.models.yolo import Model, read_config
 from weedling.utils.data.tiling import Tiling
 from weedling.utils.errors import UserError
@@ -21,13 +22,13 @@ SHORT = "--steps 2 --batch-size 4 --noplots --device cpu"
 
 def test_a_checkpoint_keeps_its_scales_size_and_tile_unless_flags_change_them(tmp_path, capsys):
     data, model = small_field(tmp_path / "set", 4, 1), Model(read_config("weedling-n"), "abc", (1, 2), 64)
-    model.notes = {"tile": 100, "tiled": True}
+    model.notes = TrainingNotes(tile=100, tiled=True)
     save_checkpoint(Path("start.pt"), model)
 
     def trained(flags):
         run("train", f"{SHORT} --exist-ok --weights start.pt {flags}", data=data)
         last = load_model(LAST)
-        return last.scales, last.imgsz, last.notes["tile"], last.notes["tiled"]
+        return last.scales, last.imgsz, last.notes.tile, last.notes.tiled
 
     assert trained("") == ((1, 2), 64, 100, True) and "leaves out" not in capsys.readouterr().out
     assert trained("--scales 1 --imgsz 96 --no-tile") == ((1,), 96, 128, False)
@@ -60,7 +61,7 @@ def test_a_checkpoint_knows_the_sizes_of_its_plants(tmp_path, trained):
             data=data,
             weights=trained,
         )
-        assert load_model(LAST).notes["plant_sizes"] == [24, 24, 24]
+        assert load_model(LAST).notes.plant_sizes == (24, 24, 24)
     assert load_model(RUN / "baseline/weights/last.pt").notes == load_model(LAST).notes
 
 

@@ -21,6 +21,7 @@ from support import ROOT, run, write
 import weedling
 from weedling import detect
 from weedling.models.checkpoint import load_model, save_checkpoint
+from weedling.models.metadata import TrainingNotes
 from weedling.utils.boxes import intersection, to_centred
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
@@ -31,6 +32,7 @@ from weedling.utils.inference.outputs import Outputs
 from weedling.utils.inference.video import Video, VideoWriter
 from weedling.utils.mapping.ground import Plane
 from weedling.utils.mapping.spray_map import SprayMap
+from weedling.utils.predictions import Predictions
 from weedling.utils.tiles import merge, overlap_test, windows
 
 SURVEY = "--weights x --save-geojson --position-error 0.05 --buffer 0.05 --cell 0.25 --workers 0"
@@ -208,7 +210,7 @@ def test_a_real_network_tells_a_mosaic_from_an_enlarged_photo(trained, tmp_path)
     scenes = [draw_scene((128, 96), np.random.default_rng([7, index])) for index in range(36)]
     sizes = np.concatenate([np.sqrt(to_centred(plants.boxes)[:, 2:].prod(1)) for _, plants in scenes])
     model = load_model(trained)
-    model.notes["plant_sizes"] = np.percentile(sizes, (10, 50, 90)).tolist()
+    model.notes.plant_sizes = np.percentile(sizes, (10, 50, 90)).tolist()
     save_checkpoint(weights := tmp_path / "m.pt", model)
     mosaic = np.vstack([np.hstack([pixels for pixels, _ in scenes[row : row + 6]]) for row in range(0, 36, 6)])
     found = weedling.load(weights)(mosaic)
@@ -218,7 +220,7 @@ def test_a_real_network_tells_a_mosaic_from_an_enlarged_photo(trained, tmp_path)
 
 
 def test_plant_sizes_travel_in_an_exports_metadata():
-    info = ModelInfo(("weed",), (64, 64), 32, tile=128, plant_sizes=TRAINED)
+    info = ModelInfo(("weed",), (64, 64), 32, notes=TrainingNotes(tile=128, plant_sizes=TRAINED))
     text = {key: value if isinstance(value, str) else repr(value) for key, value in info.metadata().items()}
     assert ModelInfo.from_metadata(text, Path("m.onnx")) == info
     del text["plant_sizes"]
@@ -351,7 +353,7 @@ def test_19000_boxes_are_suppressed_and_merged_in_little_memory():
     tiles = windows((2900, 2900), 2880)  # Four tiles that all show every plant
     found = [np.column_stack([boxes + shift, np.full(19_000, 0.9), np.zeros(19_000)]) for shift in range(-1, 3)]
     tracemalloc.start()
-    kept, merged = suppress(rows, Suppression(max_det=20_000)), merge(tiles, found, np.ones(4, bool))
+    kept, merged = suppress(Predictions(rows), Suppression(max_det=20_000))[0], merge(tiles, found, np.ones(4, bool))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(kept) == len(merged) == 19_000 and peak < 200e6

@@ -13,10 +13,10 @@ from squares import Squares, located, scene, statuses_at
 from support import fingerprint, run, write
 
 import weedling
-from weedling.utils.boxes import to_centred
+from weedling.utils.boxes import IGNORE, to_centred
 from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.division import Division
-from weedling.utils.data.records import IGNORE, Record
+from weedling.utils.data.records import Record
 from weedling.utils.data.synthetic import write_field
 from weedling.utils.data.tiling import Tiling
 from weedling.utils.errors import UserError
@@ -84,7 +84,7 @@ def test_a_model_trained_on_tiles_uses_them_everywhere(trained, tmp_path):
     assert (summary["labeled"], summary["unlabeled"]) == (12, 24) and not list(weights.parent.parent.glob(".tiles"))
     for file in (weights, *run("export", output=".")):
         detector = weedling.load(file)
-        assert detector.side == 96 and detector.backend.info.crops == ("crop",)
+        assert detector.side == 96 and detector.backend.info.notes.crops == ("crop",)
     assert (
         run("val", "--noplots")["AP"]
         == run("val", "--noplots --tile 96")["AP"]

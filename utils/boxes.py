@@ -2,6 +2,10 @@
 
 import numpy as np
 
+# A box's class is an index into the names, or one of these.
+IGNORE = -1  # A region that is neither trained on nor scored
+UNKNOWN_CLASS = -2  # A plant whose class nobody has given
+
 
 def to_corners(centred: np.ndarray) -> np.ndarray:
     """From centre x, centre y, width and height."""

@@ -1,36 +1,31 @@
 """Boxes on photos, and sheets of them."""
 
-from __future__ import annotations
-
 import colorsys
 import functools
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from weedling.utils.data.records import IGNORE
+from weedling.utils.boxes import IGNORE, UNKNOWN_CLASS
 from weedling.utils.images import write_image
 from weedling.utils.inference.letterbox import GREY
 
-if TYPE_CHECKING:
-    from weedling.utils.data.augment import Views
-
 CELL = 384
+SPECIAL_NAMES = {IGNORE: "ignored", UNKNOWN_CLASS: "plant"}
 
 
 def colour(index: int) -> tuple[int, ...]:
     """A class's colour. Greens are left out, since boxes are drawn on leaves."""
     hue = 0.47 + (0.15 + 0.618 * index) % 1 * 0.7
-    return (200, 200, 200) if index == IGNORE else tuple(int(255 * v) for v in colorsys.hsv_to_rgb(hue % 1, 0.75, 1))
+    return (200, 200, 200) if index < 0 else tuple(int(255 * v) for v in colorsys.hsv_to_rgb(hue % 1, 0.75, 1))
 
 
 def captions(names: Sequence[str], classes: np.ndarray, scores: np.ndarray | None = None) -> list[str]:
-    labels = ["ignored" if index == IGNORE else names[index] for index in classes]
+    labels = [SPECIAL_NAMES[index] if index < 0 else names[index] for index in classes]
     if scores is None:
         return labels
     return [label if score == 1 else f"{label} {score:.2f}" for label, score in zip(labels, scores, strict=True)]
@@ -64,17 +59,6 @@ def save_sheet(file: Path, cells: Sequence[np.ndarray]) -> None:
         top, left = index // columns * height + 2, index % columns * width + 2
         sheet[top : top + cell.shape[0], left : left + cell.shape[1]] = cell
     write_image(file, sheet)
-
-
-def save_views(file: Path, batches: Sequence[Views], names: Sequence[str]) -> None:
-    cells = []
-    for views in batches:
-        for index, pixels in enumerate((views.images[:9] * 255).byte().permute(0, 2, 3, 1).cpu().numpy()):
-            own = views.targets[views.targets.image == index]
-            cells.append(
-                sheet_cell(pixels, own.boxes / len(pixels), own.classes, captions(names, own.classes, own.scores))
-            )
-    save_sheet(file, cells)
 
 
 @functools.lru_cache(1024)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from weedling.utils.boxes import area, intersection, iou
-from weedling.utils.data.records import IGNORE, Record
+from weedling.utils.boxes import IGNORE, area, intersection, iou
+from weedling.utils.data.records import Record
 from weedling.utils.inference.detections import Detections
 
 UNMATCHED, IGNORED = -1, -2

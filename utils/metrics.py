@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from weedling.utils.boxes import area
-from weedling.utils.data.records import IGNORE, Record, class_counts
+from weedling.utils.boxes import IGNORE, area
+from weedling.utils.data.records import Record, class_counts
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.nms import VALIDATION, Suppression
 from weedling.utils.matching import IGNORED, UNMATCHED, match

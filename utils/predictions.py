@@ -36,6 +36,11 @@ class Predictions(Generic[Array]):
         """[..., 1 + C]: the objectness, then the classes."""
         return self.rows[..., OBJECTNESS:]
 
+    @property
+    def confidences(self) -> Array:
+        """[..., C] of decoded predictions."""
+        return self.class_scores * self.all_scores[..., :1]
+
     def __getitem__(self, which: Any) -> "Predictions[Array]":
         return Predictions(self.rows[which])
 

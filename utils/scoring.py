@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from weedling.utils.boxes import sides
+from weedling.utils.boxes import IGNORE, sides
 from weedling.utils.class_choices import crop_classes
 from weedling.utils.console import progress, say, some, warn
 from weedling.utils.data.annotations.classes import Classes
@@ -18,7 +18,7 @@ from weedling.utils.data.dataset import Dataset, open_dataset
 from weedling.utils.data.division import read_records, unseen
 from weedling.utils.data.fingerprints import among
 from weedling.utils.data.kept_splits import Earlier
-from weedling.utils.data.records import IGNORE, ONE_CLASS, Record, as_one_class, class_counts
+from weedling.utils.data.records import ONE_CLASS, Record, as_one_class, class_counts
 from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, write_skipped, write_whole
 from weedling.utils.inference.backends import open_backend
@@ -39,7 +39,7 @@ def validate(options: ValOptions) -> dict[str, Any]:
     weights = chosen_weights(options.weights)
     data, callers = _data_of(weights, options.data), threads_for(cores(), options.workers)
     backend = open_backend(weights, options.device, options.half, callers)
-    dataset = dataset_for(weights, data, options.download, backend.info.photos)
+    dataset = dataset_for(weights, data, options.download, backend.info.notes.photos)
     skipped: dict[Path, str] = {}
     records = read_records(
         dataset, dataset.train if options.task == "train" else unseen(dataset, options.task), skipped
@@ -55,7 +55,7 @@ def validate(options: ValOptions) -> dict[str, Any]:
         options.gsd,
     )
     given = dataset.spec.crops if options.crops is None else options.crops
-    crops = crop_classes([*dataset.names, *detector.names], given, backend.info.crops)
+    crops = crop_classes([*dataset.names, *detector.names], given, backend.info.notes.crops)
     if options.target_recall is not None and (crops is None or options.single_cls):
         raise UserError(
             f"--target-recall needs to know weeds from crops. Add `crops: [...]` to {dataset.file}, or give "

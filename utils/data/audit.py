@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from weedling.utils.boxes import sides
+from weedling.utils.boxes import IGNORE, sides
 from weedling.utils.console import some
 from weedling.utils.data.division import Division
 from weedling.utils.data.duplicates import near_duplicates
-from weedling.utils.data.records import IGNORE, Record, class_counts
+from weedling.utils.data.records import Record, class_counts
 from weedling.utils.errors import UserError
 from weedling.utils.images import image_geometry
 from weedling.utils.parallel import spread

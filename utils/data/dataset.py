@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weedling.utils.boxes import IGNORE
 from weedling.utils.console import warn
 from weedling.utils.data.annotations.class_files import class_files
 from weedling.utils.data.annotations.classes import Classes
@@ -16,7 +17,7 @@ from weedling.utils.data.annotations.labels import Labels
 from weedling.utils.data.kept_splits import NO_MODEL, Earlier, Split
 from weedling.utils.data.listing import list_photos, listed_in_yaml, walk
 from weedling.utils.data.locating import expand, find_root, locate, names_dataset, not_found
-from weedling.utils.data.records import IGNORE, Annotations, Record
+from weedling.utils.data.records import Annotations, Record
 from weedling.utils.data.separation import separated
 from weedling.utils.data.spec import PARTS, Spec, read_spec
 from weedling.utils.errors import UserError

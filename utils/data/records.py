@@ -6,7 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-IGNORE = -1  # The class of a region that is neither taught nor scored
+from weedling.utils.boxes import IGNORE
+
 ONE_CLASS = ("plant",)  # The names under --single-cls
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-UNKNOWN_CLASS = -2  # A plant whose class nobody has given
+from weedling.utils.boxes import UNKNOWN_CLASS
 
 
 class Source(IntEnum):

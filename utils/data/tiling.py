@@ -8,11 +8,11 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from weedling.utils.boxes import area, sides
+from weedling.utils.boxes import IGNORE, area, sides
 from weedling.utils.canvas import as_tile, shrunk_canvas, tile_size
 from weedling.utils.console import progress, warn
 from weedling.utils.data.division import Division
-from weedling.utils.data.records import IGNORE, Record
+from weedling.utils.data.records import Record
 from weedling.utils.errors import UserError
 from weedling.utils.images import image_geometry, write_image
 from weedling.utils.parallel import ahead, spread

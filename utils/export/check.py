@@ -13,6 +13,7 @@ from weedling.utils.inference.backends import Backend, open_backend, predict
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.scale import with_tiles
 from weedling.utils.metrics import validation_suppression
+from weedling.utils.predictions import Predictions
 from weedling.utils.scoring import evaluate
 
 LIKELIEST = 20  # Rows a photo whose boxes are compared
@@ -40,7 +41,7 @@ class Difference:
 
 @dataclass(frozen=True)
 class Measurement:
-    rows: np.ndarray  # [B, slots, 5 + C]
+    rows: np.ndarray  # [B, priors, 5 + C]
     milliseconds: float
     ap: float | None  # On the validation photos, if there is a dataset
 
@@ -62,11 +63,12 @@ def measure_in_child(model: Path, images: np.ndarray, open_dataset: Callable[[],
 
 
 def compare(expected: np.ndarray, rows: np.ndarray) -> Difference:
-    """Both are [B, slots, 5 + C]."""
-    scores, other = (each[..., 4] * each[..., 5:].max(2) for each in (expected, rows))
+    """Both are [B, priors, 5 + C]."""
+    wanted, got = Predictions(expected), Predictions(rows)
+    scores, other = wanted.confidences.max(2), got.confidences.max(2)
     best = np.arange(len(rows))[:, None], np.argsort(-scores, 1)[:, :LIKELIEST]
-    moved, changed = np.abs(expected[..., :4] - rows[..., :4]).max(2), np.abs(scores - other)
-    shares = moved[best] / np.maximum(expected[best][..., 2:4].max(2), 1)
+    moved, changed = np.abs(wanted.boxes - got.boxes).max(2), np.abs(scores - other)
+    shares = moved[best] / np.maximum(wanted.boxes[best][..., 2:].max(2), 1)
     return Difference(*map(float, (moved[best].max(), changed.max(), np.median(shares), np.median(changed[best]))))
 
 

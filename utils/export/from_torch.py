@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from weedling.models.yolo import Model
 from weedling.utils.export.graph import INPUT, OUTPUT
 from weedling.utils.inference.info import ModelInfo
+from weedling.utils.predictions import Predictions
 
 
 class Exported(nn.Module):
@@ -24,21 +25,21 @@ class Exported(nn.Module):
         self.model, self.layout = model.fused(), layout
 
     def forward(self, images: Tensor) -> Tensor:
-        rows = self.model(images)
+        predicted = Predictions(self.model(images))
         if self.layout == "yolov5":
-            return rows
-        scores = rows[..., 5:] * rows[..., 4:5]
+            return predicted.rows
+        scores = predicted.confidences
         if self.layout == "ultralytics":
-            return torch.cat([rows[..., :4], scores], 2).transpose(1, 2)
-        centre, half = rows[..., :2], rows[..., 2:4] / 2
+            return torch.cat([predicted.boxes, scores], 2).transpose(1, 2)
+        centre, half = predicted.boxes[..., :2], predicted.boxes[..., 2:] / 2
         best, classes = scores.max(2, keepdim=True)
         return torch.cat([centre - half, centre + half, best, classes.float()], 2)
 
 
 def trace_onnx(model: Model, info: ModelInfo, opset: int, tiles_apart: bool, any_batch: bool) -> onnx.ModelProto:
     """With `any_batch`, the batch axis is dynamic even though `info` fixes the height and width."""
-    slots = 2 if info.layout == "ultralytics" else 1
-    axes = {INPUT: {0: "batch", 2: "height", 3: "width"}, OUTPUT: {0: "batch", slots: "anchors"}}
+    prior_axis = 2 if info.layout == "ultralytics" else 1
+    axes = {INPUT: {0: "batch", 2: "height", 3: "width"}, OUTPUT: {0: "batch", prior_axis: "anchors"}}
     if info.fixed:
         axes = {name: {0: "batch"} if any_batch else {} for name in axes}
     buffer = io.BytesIO()

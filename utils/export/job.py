@@ -70,7 +70,7 @@ class _Job:
         if not given:
             self.checkpoint: Any = open_backend(str(self.file), "cpu")
         self.info = self._settled_info(given or self.checkpoint.info)
-        self.open_dataset = functools.partial(dataset_for, weights, options.data, note=self.info.photos)
+        self.open_dataset = functools.partial(dataset_for, weights, options.data, note=self.info.notes.photos)
         self.dataset = self.open_dataset() if options.data else None
         if self.dataset:
             refuse_inside(self.folder, self.dataset.folders, "--output")
@@ -84,8 +84,10 @@ class _Job:
     def _settled_info(self, info: ModelInfo) -> ModelInfo:
         options, shape = self.options, input_shape(info, self.options.imgsz)
         enlarged = max(shape) / max(info.shape)
-        if info.tile and (info.tiled or enlarged > 1):  # So that tiles keep the scale of training at the new size
-            info = replace(info, tile=round(info.tile * enlarged))
+        if info.notes.tile and (
+            info.notes.tiled or enlarged > 1
+        ):  # So that tiles keep the scale of training at the new size
+            info = replace(info, tile=round(info.notes.tile * enlarged))
         if not self.from_onnx:
             # DeepStream-Yolo sets only the batch size of a dynamic input, so its height and width stay fixed.
             batch = None if options.dynamic and options.layout != "deepstream" else options.batch_size or 1
@@ -191,7 +193,7 @@ class _Job:
             return f"{report}, not checked."
         difference = compare(expected.rows, found.rows)
         photos = "photos" if self.samples.photos else "drawn photos"
-        if self.info.tiled:
+        if self.info.notes.tiled:
             photos = f"tiles of {photos}"
         against = f"{'ONNX Runtime' if self.from_onnx else 'PyTorch'} on {len(self.images)} {photos}"
         if not difference.within(self.precision):

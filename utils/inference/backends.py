@@ -22,7 +22,7 @@ class Backend(Protocol):
 
 
 def predict(backend: Backend, images: np.ndarray) -> np.ndarray:
-    """Any number of images to rows [B, slots, 5 + C]: centre, size, objectness and class probabilities."""
+    """Any number of images to rows [B, priors, 5 + C]: centre, size, objectness and class probabilities."""
     size = backend.info.batch or len(images)
     if len(images) == size:
         output = backend(images)

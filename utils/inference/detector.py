@@ -17,6 +17,7 @@ from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.letterbox import Letterbox, letterbox
 from weedling.utils.inference.nms import Suppression, suppress
 from weedling.utils.parallel import ahead, batched
+from weedling.utils.predictions import Predictions
 
 
 def input_shape(info: ModelInfo, imgsz: int | Sequence[int] | None) -> tuple[int, int]:
@@ -106,9 +107,9 @@ def call_on_stream(stream: Callable[[Iterable[object]], Iterator[Detections | Us
 
 
 def read_rows(rows: np.ndarray, item: Letterbox, names: tuple[str, ...], suppression: Suppression) -> Detections:
-    """The network's rows [slots, 5 + C] for a letterboxed photo, as detections in the photo."""
-    found = suppress(rows, suppression)
-    boxes = item.to_photo(found[:, :4])
-    unsurveyed = np.array([(0, 0, *item.size)] if len(found) >= suppression.max_det else [], int).reshape(-1, 4)
-    detections = Detections(boxes, found[:, 4], found[:, 5].astype(np.int64), names, item.size, unsurveyed=unsurveyed)
+    """The network's rows [priors, 5 + C] for a letterboxed photo, as detections in the photo."""
+    boxes, scores, classes = suppress(Predictions(rows), suppression)
+    boxes = item.to_photo(boxes)
+    unsurveyed = np.array([(0, 0, *item.size)] if len(boxes) >= suppression.max_det else [], int).reshape(-1, 4)
+    detections = Detections(boxes, scores, classes, names, item.size, unsurveyed=unsurveyed)
     return detections[area(boxes) > 0]

@@ -1,7 +1,7 @@
 """What is known of a network besides its weights, and how exported files carry it."""
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 import yaml
 
+from weedling.models.metadata import TrainingNotes
 from weedling.utils.boxes import to_centred
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
@@ -25,12 +26,7 @@ class ModelInfo:
     batch: int | None = None  # The number of images that it takes, if that and `shape` are fixed
     layout: str = "yolov5"
     precision: str = "fp32"
-    tile: int | None = None  # The long side, in their own pixels, of the photos or tiles that it learnt from
-    tiled: bool = False  # Whether those were tiles
-    crops: tuple[str, ...] | None = None  # The classes not to spray, if its dataset said
-    plant_sizes: tuple[float, ...] | None = None  # Percentiles 10, 50 and 90 of sqrt(box area), in `tile`'s pixels
-    # Fingerprints of its training and validation photos: see utils/data/photo_sets.py
-    photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
+    notes: TrainingNotes = field(default_factory=TrainingNotes)
 
     @property
     def fixed(self) -> bool:
@@ -45,10 +41,9 @@ class ModelInfo:
             "layout": self.layout,
             "precision": self.precision,
         }
-        own |= {"tile": self.tile, "tiled": self.tiled, "crops": None if self.crops is None else list(self.crops)}
-        own["plant_sizes"] = None if self.plant_sizes is None else list(self.plant_sizes)
-        # Without the unlabelled photos, which may be a megabyte.
-        own["photos"] = self.photos and {key: self.photos[key] for key in ("labeled", "val")}
+        own |= self.notes.to_dict()
+        if photos := self.notes.photos:  # Without the unlabelled photos, which may be a megabyte.
+            own["photos"] = {key: photos[key] for key in ("labeled", "val")}
         return shared | {"batch": self.batch or 1, "task": "detect"} | own
 
     @classmethod
@@ -68,7 +63,7 @@ class ModelInfo:
                 None if value("dynamic") else value("batch"),
                 metadata["layout"],
                 metadata["precision"],
-                **noted(lambda key: value(key) if key in metadata else None),
+                TrainingNotes.from_dict({key: value(key) for key in vars(TrainingNotes()) if key in metadata}),
             )
         except (KeyError, ValueError, SyntaxError, TypeError, AttributeError):
             raise UserError(
@@ -85,19 +80,6 @@ class ModelInfo:
         return cls.from_metadata(read_yaml(file), file)
 
 
-def noted(get: Callable[[str], Any]) -> dict[str, Any]:
-    """ModelInfo's last fields, which a file may lack."""
-    crops = None if get("crops") is None else tuple(map(str, get("crops")))
-    sizes = tuple(map(float, get("plant_sizes") or ()))
-    return {
-        "tile": int(get("tile") or 0) or None,
-        "tiled": bool(get("tiled")),
-        "crops": crops,
-        "plant_sizes": sizes if len(sizes) == 3 and sizes[1] > 0 else None,
-        "photos": get("photos"),
-    }
-
-
 def as_input(images: np.ndarray) -> np.ndarray:
     """RGB [B, H, W, 3] uint8 as every exported network takes it: [B, 3, H, W] float32, from 0 to 1."""
     planes = np.empty((len(images), 3, *images.shape[1:3]), np.float32)
@@ -108,12 +90,12 @@ def as_input(images: np.ndarray) -> np.ndarray:
 
 
 def as_rows(output: np.ndarray, info: ModelInfo) -> np.ndarray:
-    """Any layout's output as YOLOv5's rows [B, slots, 5 + C]. Without objectness, the best score stands for it."""
+    """Any layout's output as YOLOv5's rows [B, priors, 5 + C]. Without objectness, the best score stands for it."""
     if info.layout == "ultralytics":
         boxes, scores = np.split(output.transpose(0, 2, 1), [4], 2)
         best = scores.max(2, keepdims=True)
         return np.concatenate([boxes, best, scores / np.maximum(best, 1e-30)], 2)
     if info.layout == "deepstream":
-        one_hot = output[..., 5:] == np.arange(len(info.names))
-        return np.concatenate([to_centred(output[..., :4]), output[..., 4:5], one_hot], 2)
+        corners, score, class_index = np.split(output, [4, 5], 2)
+        return np.concatenate([to_centred(corners), score, class_index == np.arange(len(info.names))], 2)
     return output

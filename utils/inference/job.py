@@ -65,7 +65,9 @@ def detect(options: DetectOptions) -> Path:
     plain = Detector(backend, options.imgsz, suppression, options.batch_size, options.workers)
     detector = with_tiles(plain, options.tiles, options.train_gsd, options.gsd, confirm=options.save_geojson)
     survey = (
-        Survey(names, crop_classes(names, options.crops, backend.info.crops), options) if options.save_geojson else None
+        Survey(names, crop_classes(names, options.crops, backend.info.notes.crops), options)
+        if options.save_geojson
+        else None
     )
     camera = Live(options.source or "", options.vid_stride) if live else None
     folder = new_run_folder(options.project, options.name, options.exist_ok, [source] * (not live and source.is_dir()))

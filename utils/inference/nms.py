@@ -1,4 +1,4 @@
-"""From a network's rows to boxes: thresholds and non-maximum suppression."""
+"""From a network's predictions to boxes: thresholds and non-maximum suppression."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 
 from weedling.utils.boxes import to_corners
+from weedling.utils.predictions import Predictions
 
 
 @dataclass(frozen=True)
@@ -21,31 +22,30 @@ class Suppression:
 VALIDATION = Suppression(conf_thres=0.001, iou_thres=0.6, max_det=300)
 
 
-def suppress(rows: np.ndarray, settings: Suppression) -> np.ndarray:
-    """One image's rows [slots, 5 + C] to [N, 7], best first: corners, score, class and objectness.
+def suppress(predicted: Predictions[np.ndarray], settings: Suppression) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One image's predictions to boxes [N, 4] as corners, scores and classes, best first.
 
     A box has one class, its likeliest, and its score is that class's probability times objectness.
     """
-    rows = rows[rows[:, 4] > settings.conf_thres]
-    rows = rows[survivors(rows, settings)]
-    chances = rows[:, 5:]
-    columns = [to_corners(rows[:, :4]), rows[:, 4] * chances.max(1), chances.argmax(1), rows[:, 4]]
-    return np.column_stack(columns).astype(np.float32)
+    likely = predicted[predicted.objectness > settings.conf_thres]
+    kept = likely[survivors(likely, settings)]
+    scores = kept.objectness * kept.class_scores.max(1)
+    return to_corners(kept.boxes).astype(np.float32), scores.astype(np.float32), kept.class_scores.argmax(1)
 
 
-def survivors(rows: np.ndarray, settings: Suppression) -> np.ndarray:
-    """The indexes of the rows that `suppress` keeps, best first."""
-    classes = rows[:, 5:].argmax(1)
-    scores = rows[:, 4] * rows[np.arange(len(rows)), 5 + classes]
-    wanted = (scores > settings.conf_thres) & np.isfinite(rows[:, :4]).all(1)
+def survivors(predicted: Predictions[np.ndarray], settings: Suppression) -> np.ndarray:
+    """The indexes of the predictions that `suppress` keeps, best first."""
+    classes = predicted.class_scores.argmax(1)
+    scores = predicted.objectness * predicted.class_scores[np.arange(len(predicted)), classes]
+    wanted = (scores > settings.conf_thres) & np.isfinite(predicted.boxes).all(1)
     if settings.thresholds:
         wanted &= scores > np.take(settings.thresholds, classes)
     if settings.classes is not None:
         wanted &= np.isin(classes, settings.classes)
     order = np.flatnonzero(wanted)
     order = order[np.argsort(-scores[order], kind="stable")]
-    groups = classes[order] * (not settings.agnostic)
-    return order[greedy(to_corners(rows[order, :4]), groups, settings.iou_thres, settings.max_det)]
+    groups = np.zeros_like(order) if settings.agnostic else classes[order]
+    return order[greedy(to_corners(predicted.boxes[order]), groups, settings.iou_thres, settings.max_det)]
 
 
 def greedy(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, most: int) -> np.ndarray:

@@ -11,11 +11,11 @@ from weedling.models.checkpoint import load_model
 from weedling.models.yolo import Model
 from weedling.utils.devices import autocast, select_device
 from weedling.utils.errors import UserError
-from weedling.utils.inference.info import ModelInfo, as_input, noted
+from weedling.utils.inference.info import ModelInfo, as_input
 
 
 def model_info(model: Model) -> ModelInfo:
-    return ModelInfo(model.names, (model.imgsz * model.scale,) * 2, model.stride, model.scale, **noted(model.notes.get))
+    return ModelInfo(model.names, (model.imgsz * model.scale,) * 2, model.stride, model.scale, notes=model.notes)
 
 
 class TorchBackend:

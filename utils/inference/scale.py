@@ -66,10 +66,12 @@ class AutoDetector:
         self._doubts: dict[tuple[str, int | None], str] = {}  # By the images' description and their tiles' side
         self._tile, self._train_gsd, self._gsd, self._confirm, self._report = tile, train_gsd, gsd, confirm, report
         info = self.backend.info
-        self._trained_side = info.tile or max(info.shape)
+        self._trained_side = info.notes.tile or max(info.shape)
         self._native = round(self._trained_side * min(detector.shape) / max(info.shape))
-        self.side = None if tile is False or (tile is None and not info.tiled) else tile or self._native  # If fixed
-        self._fixed = tile is not None or info.tiled
+        self.side = (
+            None if tile is False or (tile is None and not info.notes.tiled) else tile or self._native
+        )  # If fixed
+        self._fixed = tile is not None or info.notes.tiled
         self._expect_small = False  # Then the next photo's header is not read, which would slow a fast model.
         self._limit_matters = detector.suppression.conf_thres > SCORING_THRESHOLD
         self._series: dict[Size, _Series] = {}
@@ -207,7 +209,7 @@ class AutoDetector:
             if (coarser := min(self._native, *self.detector.shape) / stated) > TOLERANCE:
                 return f"it has {coarser:.1f} times less detail than the model learnt from, even when resampled"
             return None
-        if not self.backend.info.plant_sizes:
+        if not self.backend.info.notes.plant_sizes:
             return "this model doesn't record its training plants' sizes"
         if not estimate or not estimate.sure:
             return "too few plants could be compared with the training plants"
@@ -245,7 +247,7 @@ class AutoDetector:
 
     def _can_confirm(self, gsd: float | None) -> bool:
         """Whether the plants can tell a scale that no stated resolution does."""
-        return bool(self.backend.info.plant_sizes) and not self._stated(gsd)
+        return bool(self.backend.info.notes.plant_sizes) and not self._stated(gsd)
 
     def _enlargement(self, size: Size) -> float:
         return max(size) / max(self._trained_side, self._native)

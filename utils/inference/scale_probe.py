@@ -88,7 +88,7 @@ class ScaleProbe:
         best = self._best()
         if best is None or best.share < LEAST_AGREEMENT:
             return None
-        trained = self._detector.backend.info.plant_sizes
+        trained = self._detector.backend.info.notes.plant_sizes
         side = self._native * float(np.median(best.sizes)) / trained[1] if trained else best.side * math.sqrt(2)
         return Estimate(side, len(best.sizes), best.share)
 

@@ -40,8 +40,8 @@ def pick(options: PickOptions) -> list[Path]:
     if backend and options.names and not set(options.names).issuperset(backend.info.names):
         raise UserError(f"--names must hold the model's classes: {', '.join(backend.info.names)}.")
     names = options.names or (backend.info.names if backend else ("crop", "weed"))
-    crops = crop_classes(names, options.crops, backend.info.crops if backend else None)
-    earlier = earlier_rounds(options, files, backend.info.photos if backend else None)
+    crops = crop_classes(names, options.crops, backend.info.notes.crops if backend else None)
+    earlier = earlier_rounds(options, files, backend.info.notes.photos if backend else None)
     labelled, held = earlier.labelled, earlier.held
     folder = new_run_folder(options.project, options.name, options.exist_ok, [source] * source.is_dir()).absolute()
     if any(file.is_relative_to(folder) for file in files) or any(folder.glob("labels.*")):

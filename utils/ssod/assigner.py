@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from weedling.utils.data.records import IGNORE
+from weedling.utils.boxes import IGNORE
 from weedling.utils.data.targets import Source, Targets
 from weedling.utils.ssod.settings import AssignerSettings
 from weedling.utils.ssod.thresholds import Thresholds

@@ -32,7 +32,7 @@ def vote(views: Predictions[np.ndarray], proposals: Targets, scout_weight: float
         voter = np.append(voter, np.full(len(proposals), len(views)))
         voter_weights = np.append(voter_weights, scout_weight)
     from_scout = voter == len(views)
-    kept = survivors(_ranked_by_objectness(candidates, from_scout).rows, nms)
+    kept = survivors(_ranked_by_objectness(candidates, from_scout), nms)
     boxes = to_corners(candidates.boxes)
     if len(voter_weights) == 1 or not len(kept):
         return Voted(boxes[kept], candidates.objectness[kept], candidates.class_scores[kept])

@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from weedling.models.yolo import Model
-from weedling.utils.boxes import to_centred
-from weedling.utils.data.records import IGNORE
+from weedling.utils.boxes import IGNORE, to_centred
 from weedling.utils.data.targets import Targets
 from weedling.utils.devices import upload
 from weedling.utils.predictions import Predictions

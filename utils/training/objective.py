@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from weedling.models.blocks import packed_gradient
 from weedling.models.yolo import Model
+from weedling.utils.batches.pictures import save_batches
 from weedling.utils.console import RANK
 from weedling.utils.data.augment import Augment, Views, make_views
 from weedling.utils.data.division import Division
@@ -18,7 +19,6 @@ from weedling.utils.data.pasting import Paster
 from weedling.utils.data.store import Loading, Photos, PhotoStore
 from weedling.utils.data.streams import Stream, quads
 from weedling.utils.devices import autocast, upload
-from weedling.utils.drawing import save_views
 from weedling.utils.errors import UserError
 from weedling.utils.training.criteria import TERMS, DynamicCriterion, build_criterion
 from weedling.utils.training.guide import Guide
@@ -178,7 +178,7 @@ class Supervised:
 
     def save_picture(self, name: str, batches: list[Views]) -> None:
         if self.setup.pictures:
-            save_views(self.setup.pictures / name, batches, self.student.names)
+            save_batches(self.setup.pictures / name, batches, self.student.names)
 
 
 def named_terms(prefix: str, terms: Tensor) -> dict[str, Tensor]:

@@ -1,12 +1,16 @@
 """The options of train.py and train_ssod.py. Imports nothing slow."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import ClassVar
 
 from weedling.utils.cli import COUNT, INDEX, SIDE, TILE, number, option
 
 
 @dataclass(frozen=True)
 class TrainOptions:
+    script: ClassVar[str] = "train"
+
     data: str = option(
         "", "dataset YAML, by path or by name, or a folder of photos; without it, a synthetic field is drawn"
     )
@@ -81,9 +85,25 @@ class TrainOptions:
     name: str = option("exp", "this run's folder in it")
     exist_ok: bool = option(False, "write over a run of that name")
 
+    @property
+    def with_baseline(self) -> bool:
+        """Whether a run on the labels alone follows, for comparison."""
+        return False
+
 
 @dataclass(frozen=True)
 class SemiSupervisedOptions(TrainOptions):
+    script: ClassVar[str] = "train_ssod"
+
     baseline: bool = option(
         False, "also train on the labels alone, in equal steps, to show what the other photos added"
     )
+
+    @property
+    def with_baseline(self) -> bool:
+        return self.baseline
+
+
+def script_of(saved_keys: Collection[str]) -> str:
+    """The script that wrote an opt.yaml with these keys."""
+    return SemiSupervisedOptions.script if "baseline" in saved_keys else TrainOptions.script

@@ -11,6 +11,7 @@ import numpy as np
 import yaml
 
 from weedling.models.checkpoint import load_model
+from weedling.models.metadata import TrainingNotes
 from weedling.models.releases import find_weights
 from weedling.models.yolo import DEFAULT_CONFIG, Model, has_timm_backbone, read_config
 from weedling.utils.class_choices import crop_classes
@@ -26,7 +27,7 @@ from weedling.utils.errors import UserError
 from weedling.utils.files import write_whole
 from weedling.utils.runs import is_run
 from weedling.utils.training.objective import Supervised
-from weedling.utils.training.options import TrainOptions
+from weedling.utils.training.options import TrainOptions, script_of
 from weedling.utils.training.recipe import Recipe, build, read_recipe
 from weedling.utils.training.start import HUB
 from weedling.utils.yamls import read_yaml
@@ -61,18 +62,18 @@ class Plan:
         )
 
     @property
-    def notes(self) -> dict[str, Any]:
+    def notes(self) -> TrainingNotes:
         """What the model is to remember of its training."""
         crops = None if self.options.single_cls else crop_classes(self.names, self.dataset.spec.crops)
         side = photo_side(self.photos.labeled)
         sizes = np.sqrt(plant_sizes(self.photos.labeled, side or 0).prod(1))
-        return {
-            "tile": self.options.tile or side,
-            "tiled": bool(self.options.tile),
-            "crops": None if crops is None else list(crops),
-            "plant_sizes": np.percentile(sizes, (10, 50, 90)).round(1).tolist() if len(sizes) else None,
-            "photos": self.division.photos.note(),
-        }
+        return TrainingNotes(
+            tile=self.options.tile or side,
+            tiled=bool(self.options.tile),
+            crops=None if crops is None else tuple(crops),
+            plant_sizes=tuple(np.percentile(sizes, (10, 50, 90)).round(1).tolist()) if len(sizes) else None,
+            photos=self.division.photos.note(),
+        )
 
     def save(self, folder: Path) -> None:
         """opt.yaml comes last, since it marks a run that can be resumed."""
@@ -84,6 +85,30 @@ class Plan:
 
 
 def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
+    _check_options(options)
+    start = None
+    if options.weights and options.weights != HUB:
+        options = replace(options, weights=str(find_weights(options.weights).absolute()))
+        start = load_model(Path(options.weights or ""))
+    base_recipe = "finetune" if start else "default"
+    options = _with_defaults(options, start, base_recipe)
+    recipe = _recipe(options, method, base_recipe)
+    if options.tile == 0:
+        options = replace(options, tile=(options.imgsz or 0) * max(recipe.scales))
+    if start:
+        earlier = Earlier.of(options.project, options.weights or "", start.notes.photos)
+    else:
+        earlier = Earlier.of(options.project, "", None)
+    dataset = open_dataset(options.data or str(demo_field()), options.download, earlier=earlier)
+    division = _relabelled(divide(dataset, options.labeled, options.fold, method.uses_unlabeled), options)
+    if not class_counts(division.labeled, len(dataset.names)).any():
+        raise UserError(f"The {len(division.labeled)} labelled photos hold no box. Label more, or try another --fold.")
+    if not (dataset.own_split or class_counts(division.val, len(dataset.names)).any()):
+        raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
+    return Plan(replace(options, data=str(dataset.file), scales=recipe.scales), recipe, dataset, division)
+
+
+def _check_options(options: TrainOptions) -> None:
     lengths = [name for name in ("steps", "epochs", "minutes") if getattr(options, name) is not None]
     if len(lengths) > 1:
         raise UserError(f"--{lengths[0]} and --{lengths[1]} both set the length. Give one of them.")
@@ -91,35 +116,26 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         raise UserError("Give --tile or --no-tile, not both.")
     if options.batch_size == 0:
         raise UserError("--batch-size is a number of images, or -1 to fit the GPU's memory.")
-    from_timm = has_timm_backbone(read_config(options.cfg or DEFAULT_CONFIG))
-    usual = "default" if options.weights in (None, "", HUB) else "finetune"
-    defaults: dict[str, Any] = {"weights": HUB * from_timm, "imgsz": 640, "recipe": usual}
-    source = load_model(find_weights(options.weights or "")) if usual == "finetune" else None
-    if source:
-        defaults |= _inherited(source)
+
+
+def _with_defaults(options: TrainOptions, start: Model | None, recipe: str) -> TrainOptions:
+    """The options that were left out are the demo's, or else the starting checkpoint's, or else the usual ones."""
+    has_published_backbone = has_timm_backbone(read_config(options.cfg or DEFAULT_CONFIG))
+    defaults: dict[str, Any] = {"weights": HUB if has_published_backbone else "", "imgsz": 640, "recipe": recipe}
+    if start:
+        defaults["imgsz"] = start.imgsz
+        if len(start.scales) > 1:  # A recipe may add scales to a plain model, but takes none away.
+            defaults["scales"] = start.scales
+        if start.notes.tiled and not options.no_tile:
+            defaults["tile"] = start.notes.tile
     if not options.data:
         defaults |= DEMO
     options = replace(options, **{key: value for key, value in defaults.items() if getattr(options, key) is None})
-    recipe = _recipe(options, method, usual)
-    start = str(find_weights(options.weights or "")) if source else ""
-    earlier = Earlier.of(options.project, start, source.notes.get("photos") if source else None)
-    dataset = open_dataset(options.data or str(demo_field()), options.download, earlier=earlier)
-    division = _relabelled(divide(dataset, options.labeled, options.fold, method.uses_unlabeled), options)
-    if not class_counts(division.labeled, len(dataset.names)).any():
-        raise UserError(f"The {len(division.labeled)} labelled photos hold no box. Label more, or try another --fold.")
-    if not (dataset.own_split or class_counts(division.val, len(dataset.names)).any()):
-        raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
-    weights = options.weights or ""
-    if weights not in ("", HUB):
-        weights = str(find_weights(weights).absolute())
-    cfg = str(Path(options.cfg).absolute()) if Path(options.cfg).is_file() else options.cfg
-    cfg = cfg or "yolov5n" * (options.recipe == "demo" and not weights)
-    if options.no_tile:
-        options = replace(options, tile=None)
-    if options.tile == 0:
-        options = replace(options, tile=(options.imgsz or 0) * max(recipe.scales))
-    options = replace(options, data=str(dataset.file), weights=weights, cfg=cfg, scales=recipe.scales)
-    return Plan(options, recipe, dataset, division)
+    if Path(options.cfg).is_file():
+        return replace(options, cfg=str(Path(options.cfg).absolute()))
+    if options.recipe == "demo" and not (options.cfg or options.weights):
+        return replace(options, cfg="yolov5n")
+    return options
 
 
 def with_length(plan: Plan, method: type[Supervised], batch_size: int) -> Plan:
@@ -162,10 +178,8 @@ def saved_plan(folder: Path, given: TrainOptions, method: type[Supervised]) -> P
     values: dict[str, Any] = {
         key: tuple(v) if isinstance(v, list) else v for key, v in read_yaml(folder / "opt.yaml").items()
     }
-    if ("baseline" in values) != hasattr(given, "baseline"):
-        raise UserError(
-            f"{folder} is a run of {'train_ssod.py' if 'baseline' in values else 'train.py'}. Resume it with that."
-        )
+    if (script := script_of(values)) != given.script:
+        raise UserError(f"{folder} is a run of {script}.py. Resume it with that.")
     known = {field.name for field in dataclasses.fields(given)}
     options = type(given)(**{key: value for key, value in values.items() if key in known})
     options = replace(options, device=given.device or options.device, workers=given.workers)
@@ -181,17 +195,8 @@ def labels_alone(recipe: Recipe) -> Recipe:
     return Recipe(**{field.name: getattr(recipe, field.name) for field in dataclasses.fields(Recipe)})
 
 
-def _inherited(source: Model) -> dict[str, Any]:
-    """The options that a starting checkpoint sets, unless they are given. A recipe may add scales to a plain model."""
-    return {
-        "imgsz": source.imgsz,
-        "scales": source.scales if len(source.scales) > 1 else None,
-        "tile": source.notes.get("tile") if source.notes.get("tiled") else None,
-    }
-
-
-def _recipe(options: TrainOptions, method: type[Supervised], usual: str) -> Recipe:
-    values, file = read_recipe(options.recipe or usual, usual)
+def _recipe(options: TrainOptions, method: type[Supervised], base: str) -> Recipe:
+    values, file = read_recipe(options.recipe or base, base)
     if method.recipe_type is Recipe:
         values.pop("ssod", None)
     elif "ssod" not in values:

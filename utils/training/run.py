@@ -46,7 +46,7 @@ class Run:
     resume: tuple[str, Path]  # The script and the folder that continue it
 
 
-def train(options: TrainOptions, method: type[Supervised], script: str, started: float) -> dict[str, Any]:
+def train(options: TrainOptions, method: type[Supervised], started: float) -> dict[str, Any]:
     """Train, or resume, and return what summary.json holds. `started` is when the wall clock began."""
     device = ranks.own_device(options.device)
     with ranks.joined(device), contextlib.ExitStack() as locks:
@@ -55,9 +55,10 @@ def train(options: TrainOptions, method: type[Supervised], script: str, started:
         plan, model = begun[:2] if begun else (saved_plan(folder, options, method), None)
         plan = replace(plan, findings=ranks.on_first(lambda: summary.introduce(plan)))
         device = ranks.own_device(plan.options.device)
-        run = Run(_tiled(plan, method, folder), method, folder, device, (script, folder))
-        with_baseline = getattr(plan.options, "baseline", False)
-        seconds = plan.options.minutes and 60 * plan.options.minutes * (1 - BASELINE_TIME * with_baseline)
+        run = Run(_tiled(plan, method, folder), method, folder, device, (options.script, folder))
+        with_baseline = plan.options.with_baseline
+        time_share = 1 - BASELINE_TIME if with_baseline else 1
+        seconds = 60 * plan.options.minutes * time_share if plan.options.minutes else None
         result = _fit(run, Clock(plan.options.steps, seconds, started), model)
         if with_baseline and "baseline" not in result:
             say("\nTraining on the labels alone, for comparison.")

@@ -40,7 +40,5 @@ class Validator:
                 if item:
                     records.append(self.records[index])
                     detections.append(read_rows(rows, item, model.names, self.suppression))
-        means = {key: float(value) for key, value in named("val/", torch.stack(losses).mean(0)).items()}
-                    detections.append(read_rows(rows, item, model.names, VALIDATION))
         means = {key: float(value) for key, value in named_terms("val/", torch.stack(losses).mean(0)).items()}
         return Evaluation(model.names, records, detections), means

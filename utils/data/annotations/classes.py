@@ -4,8 +4,8 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 
+from weedling.utils.boxes import IGNORE
 from weedling.utils.console import some
-from weedling.utils.data.records import IGNORE
 from weedling.utils.errors import UserError
 
 OTHERS = "*"

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from weedling.utils.boxes import IGNORE
 from weedling.utils.console import warn
 from weedling.utils.data.annotations.class_files import Numbering, class_files
 from weedling.utils.data.annotations.classes import Classes
@@ -17,7 +18,7 @@ from weedling.utils.data.annotations.keypoints import may_be_pose, pose_length
 from weedling.utils.data.annotations.masks import read_mask
 from weedling.utils.data.annotations.rows import long_rows, read_cropandweed, read_yolo
 from weedling.utils.data.annotations.shapes import FRACTIONS, Shape, Sheet, reading
-from weedling.utils.data.records import IGNORE, Record
+from weedling.utils.data.records import Record
 from weedling.utils.data.spec import Spec
 from weedling.utils.errors import UserError
 from weedling.utils.images import UPRIGHT, image_geometry

@@ -6,8 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from weedling.utils.boxes import IGNORE
 from weedling.utils.data.annotations.shapes import Shape, Sheet
-from weedling.utils.data.records import IGNORE
 from weedling.utils.errors import UserError
 from weedling.utils.images import read_stored_values
 

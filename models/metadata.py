@@ -1,0 +1,32 @@
+"""What a model remembers of its training data. Checkpoints and exported files carry it. It needs no PyTorch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class TrainingNotes:
+    """A file from elsewhere, or from an earlier release, may lack any of these."""
+
+    tile: int | None = None  # The long side, in their own pixels, of the photos or tiles that it learnt from
+    tiled: bool = False  # Whether those were tiles
+    crops: tuple[str, ...] | None = None  # The classes not to spray, if its dataset said
+    plant_sizes: tuple[float, ...] | None = None  # Percentiles 10, 50 and 90 of sqrt(box area), in `tile`'s pixels
+    # Fingerprints of its training and validation photos: see utils/data/photo_sets.py
+    photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "TrainingNotes":
+        crops, sizes = values.get("crops"), tuple(map(float, values.get("plant_sizes") or ()))
+        return cls(
+            tile=int(values.get("tile") or 0) or None,
+            tiled=bool(values.get("tiled")),
+            crops=None if crops is None else tuple(map(str, crops)),
+            plant_sizes=sizes if len(sizes) == 3 and sizes[1] > 0 else None,
+            photos=values.get("photos"),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """As plain values."""
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
