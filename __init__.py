@@ -36,9 +36,9 @@ def load(
     """
     from weedling.utils.inference.backends import open_backend
     from weedling.utils.inference.detector import Detector
-    from weedling.utils.inference.nms import Suppression
+    from weedling.utils.inference.nms import NmsSettings
     from weedling.utils.inference.scale import with_tiles
 
-    suppression = Suppression(conf_thres, iou_thres, max_det, agnostic_nms, None if classes is None else tuple(classes))
-    detector = Detector(open_backend(str(weights), device, half), imgsz, suppression)
+    nms = NmsSettings(conf_thres, iou_thres, max_det, agnostic_nms, None if classes is None else tuple(classes))
+    detector = Detector(open_backend(str(weights), device, half), imgsz, nms)
     return with_tiles(detector, tile, train_gsd, gsd, report=logging.getLogger(__name__).warning)

@@ -5,7 +5,7 @@ from weedling.utils.inference.options import DetectOptions
 
 
 def run(options: DetectOptions) -> object:
-    from weedling.utils.inference.job import detect
+    from weedling.utils.detection.job import detect
 
     return detect(options)
 

@@ -5,7 +5,7 @@ from weedling.utils.inference.options import ValOptions
 
 
 def run(options: ValOptions) -> object:
-    from weedling.utils.scoring import validate
+    from weedling.utils.evaluation.job import validate
 
     return validate(options)
 

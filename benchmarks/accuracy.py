@@ -20,10 +20,10 @@ from benchmarks.tables import ALONE, plot, tables
 from weedling.utils.cli import COUNT, INDEX, option, run_script
 from weedling.utils.console import say
 from weedling.utils.data.dataset import open_dataset
+from weedling.utils.data.runs import is_run
 from weedling.utils.errors import UserError
-from weedling.utils.files import PACKAGE, read_text, refuse_inside, write_whole
-from weedling.utils.parallel import ahead, cores
-from weedling.utils.runs import is_run
+from weedling.utils.files import PACKAGE, read_text, refuse_inside, write_atomic
+from weedling.utils.parallel import cores, threaded_map
 from weedling.utils.training.recipe import read_recipe
 
 ALL = "all"
@@ -60,9 +60,9 @@ def measure(options: Options) -> list[dict[str, Any]]:
     for data in options.data:
         refuse_inside(project, open_dataset(data, "--download" in options.flags).folders, "--project")
     threads = {"OMP_NUM_THREADS": str(max(1, cores() // options.jobs))}
-    results = list(ahead(lambda trial: _result(trial, threads), _trials(options), options.jobs))
-    write_whole(project / "results.json", json.dumps(results, indent=1))
-    write_whole(project / "table.md", tables(results))
+    results = list(threaded_map(lambda trial: _result(trial, threads), _trials(options), options.jobs))
+    write_atomic(project / "results.json", json.dumps(results, indent=1))
+    write_atomic(project / "table.md", tables(results))
     plot(project / "accuracy.png", results)
     say(f"\n{tables(results)}\nSaved in {project}")
     return results

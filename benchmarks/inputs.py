@@ -9,10 +9,10 @@ import numpy as np
 import yaml
 
 from weedling.utils.boxes import to_centred
-from weedling.utils.data.dataset import Dataset
-from weedling.utils.data.records import Record
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.synthetic import draw_scene
-from weedling.utils.images import read_image, write_image
+from weedling.utils.imaging.decoding import read_image, write_image
 
 LARGE = (4000, 3000)
 
@@ -44,7 +44,7 @@ def crowded_dataset(folder: Path, names: tuple[str, ...], count: int = 64) -> Pa
     for split in ("train", "val"):
         for number in range(count):
             pixels, plants = draw_scene((512, 512), np.random.default_rng([number, len(split)]), 120)
-            record = Record(folder, plants.boxes / 512, (np.arange(len(plants)) + number) % len(names))
+            record = LabelledPhoto(folder, plants.boxes / 512, (np.arange(len(plants)) + number) % len(names))
             write_image(_labelled(folder, split, f"{number}.jpg", record), pixels)
     return write_dataset(folder, names)
 
@@ -58,7 +58,7 @@ def repeated(photos: Path, count: int, folder: Path) -> Path:
     return folder
 
 
-def _labelled(folder: Path, split: str, name: str, record: Record) -> Path:
+def _labelled(folder: Path, split: str, name: str, record: LabelledPhoto) -> Path:
     image, label = folder / "images" / split / name, (folder / "labels" / split / name).with_suffix(".txt")
     for file in (image, label):
         file.parent.mkdir(parents=True, exist_ok=True)

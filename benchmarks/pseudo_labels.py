@@ -9,19 +9,19 @@ import numpy as np
 
 from weedling.models.checkpoint import load_model
 from weedling.utils.cli import option, run_script
-from weedling.utils.data.division import read_records
 from weedling.utils.data.records import as_one_class
+from weedling.utils.data.splits.split import read_records
 from weedling.utils.devices import select_device
-from weedling.utils.files import write_whole
+from weedling.utils.evaluation.metrics import Evaluation
+from weedling.utils.files import write_atomic
 from weedling.utils.inference.detections import Detections
-from weedling.utils.metrics import Evaluation
-from weedling.utils.parallel import batched, spread
+from weedling.utils.parallel import batched, evenly_spaced
 from weedling.utils.ssod.assigner import is_reliable
 from weedling.utils.ssod.objective import SemiSupervised
 from weedling.utils.training.options import SemiSupervisedOptions
 from weedling.utils.training.plan import saved_plan
-from weedling.utils.training.run import Run, assemble
-from weedling.utils.training.schedule import Clock
+from weedling.utils.training.run import Run, build_loop
+from weedling.utils.training.schedule import RunClock
 
 PHOTOS = 256
 
@@ -35,12 +35,12 @@ def diagnose(options: Options) -> dict[str, float]:
     """Precision and recall at IoU 0.5 of the boxes that would teach their class. Empty if no hidden label is known."""
     folder = Path(options.run)
     plan = saved_plan(folder, SemiSupervisedOptions(), SemiSupervised)
-    known = [index for index, photo in enumerate(plan.division.unlabeled) if plan.dataset.annotations.has(photo)]
+    known = [index for index, photo in enumerate(plan.split.unlabeled) if plan.dataset.annotations.has(photo)]
     figures: dict[str, float] = {}
-    if not plan.options.tile and (chosen := spread(known, PHOTOS)):
+    if not plan.options.tile and (chosen := evenly_spaced(known, PHOTOS)):
         plan = replace(plan, options=replace(plan.options, noplots=True))
         run = Run(plan, SemiSupervised, folder, select_device(plan.options.device), ("train_ssod", folder))
-        loop = assemble(run, Clock(1, None), load_model(folder / "weights/last.pt"))
+        loop = build_loop(run, RunClock(1, None), load_model(folder / "weights/last.pt"))
         source = cast(SemiSupervised, loop.objective).pseudo
         store, seen = source.unlabelled.store, []
         for indexes in batched(chosen, source.unlabelled.count):
@@ -58,7 +58,7 @@ def diagnose(options: Options) -> dict[str, float]:
         counts = Evaluation(plan.names, records, [by_photo[record.image] for record in records]).confusion(0)
         right = np.trace(counts[:-1, :-1])
         figures = {"precision": right / max(counts[:-1].sum(), 1), "recall": right / max(counts[:, :-1].sum(), 1)}
-    write_whole(folder / "pseudo_labels.json", json.dumps(figures))
+    write_atomic(folder / "pseudo_labels.json", json.dumps(figures))
     return figures
 
 

@@ -22,9 +22,9 @@ from weedling.models.releases import find_weights
 from weedling.utils.cli import COUNT, option, run_script
 from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.synthetic import write_field
-from weedling.utils.images import read_image
+from weedling.utils.imaging.decoding import read_image
 from weedling.utils.inference.backends import open_backend
-from weedling.utils.parallel import ahead, threads_for
+from weedling.utils.parallel import threaded_map, threads_for
 
 ROWS = ("help", "accuracy", "val", "step", "large-training", "large-detection", "crowded", "many-files")
 LOAD = """
@@ -171,7 +171,9 @@ class Bench:
             peers += [each(few, many, 100)] if few and many else []
         fastest = min(peers, key=lambda timing: timing.seconds, default=None)
         files = sorted(photos.iterdir())
-        decoding = seconds_of(lambda: [0 for _ in ahead(lambda file: read_image(file, (480, 640)), files)]) / len(files)
+        decoding = seconds_of(
+            lambda: [0 for _ in threaded_map(lambda file: read_image(file, (480, 640)), files)]
+        ) / len(files)
         for model in models:
             first, second = (
                 self.run.ours("detect", "--weights", model, "--source", folder, *flags) for folder in folders
@@ -213,7 +215,9 @@ class Bench:
         """Seconds an image in the bare network."""
         backend = open_backend(str(model), self.options.device, callers=threads_for(8, 8))
         batches = [np.zeros((backend.batch_size, *shape, 3), np.uint8)] * 20
-        return seconds_of(lambda: [0 for _ in ahead(backend, batches, backend.callers)]) / (20 * backend.batch_size)
+        return seconds_of(lambda: [0 for _ in threaded_map(backend, batches, backend.callers)]) / (
+            20 * backend.batch_size
+        )
 
 
 def measure(options: Options) -> None:

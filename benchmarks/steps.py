@@ -22,13 +22,13 @@ from torch import Tensor
 from weedling.utils.cli import COUNT, SIDE, option, run_script
 from weedling.utils.data.synthetic import write_field
 from weedling.utils.devices import autocast, describe, select_device
-from weedling.utils.replay import Replay
 from weedling.utils.ssod.objective import SemiSupervised
+from weedling.utils.training.cuda_graph import GraphedFunction
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
-from weedling.utils.training.run import Run, assemble, begin
-from weedling.utils.training.schedule import Clock, learning_rate
+from weedling.utils.training.run import Run, build_loop, start_run
+from weedling.utils.training.schedule import RunClock, learning_rate
 
 CASES = {  # The method, and what its recipe changes
     "labels alone": (Supervised, "{extends: supervised}"),
@@ -74,9 +74,9 @@ def measure(options: Options) -> None:
                 project=scratch,
                 noplots=True,
             )
-            plan, model, folder = begin(training, method, device, ExitStack())
+            plan, model, folder = start_run(training, method, device, ExitStack())
             model.load_state_dict(learnt or model.state_dict())
-            loop = assemble(Run(plan, method, folder, device, ("", folder)), Clock(10**9, None), model)
+            loop = build_loop(Run(plan, method, folder, device, ("", folder)), RunClock(10**9, None), model)
             loop.clock.progress = 0.5
             for store in loop.objective.stores:  # As after the first pass
                 store.load(np.arange(len(store)))
@@ -93,7 +93,7 @@ def measure(options: Options) -> None:
 
 
 def _step(loop: Loop) -> None:
-    loop.step(learning_rate(loop.stepper.settings, loop.clock.step, 0))
+    loop.step(learning_rate(loop.optimiser_step.settings, loop.clock.step, 0))
     loop.clock.step += 1
 
 
@@ -114,7 +114,7 @@ def _rates(loop: Loop, seconds: float) -> dict[str, float]:
         loop.student.zero_grad()
         return total.detach()
 
-    replayed = Replay(passes, device)
+    replayed = GraphedFunction(passes, device)
     jobs: dict[str, Callable[[], object]] = {"steps": lambda: _step(loop), "floor": lambda: replayed(images)}
     if device.type == "cuda":
         jobs["eager"] = lambda: passes(images)

@@ -7,15 +7,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 
-def packed_gradient(maps: Tensor) -> Tensor:
+def channels_last_gradient(maps: Tensor) -> Tensor:
     """The same maps, whose gradient will be made channels-last. A CPU is faster to copy any other than to use it."""
     if maps.requires_grad and maps.is_cpu:
         maps.register_hook(lambda gradient: gradient.contiguous(memory_format=torch.channels_last))
     return maps
 
 
-def side_by_side(*parts: Tensor) -> Tensor:
-    return torch.cat([packed_gradient(part) for part in parts], 1)
+def concat_channels(*parts: Tensor) -> Tensor:
+    return torch.cat([channels_last_gradient(part) for part in parts], 1)
 
 
 class Depthwise(nn.Conv2d):
@@ -79,7 +79,7 @@ class C3(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         through, around = self.m(self.cv1(maps)), self.cv2(maps)
-        return self.cv3(self.attention(side_by_side(through, around)))
+        return self.cv3(self.attention(concat_channels(through, around)))
 
 
 class ChannelAttention(nn.Module):
@@ -116,7 +116,7 @@ class SPPF(nn.Module):
         pyramid = [self.cv1(maps)]
         for _ in range(3):
             pyramid.append(F.max_pool2d(pyramid[-1], self.kernel, 1, self.kernel // 2))
-        return self.cv2(side_by_side(*pyramid))
+        return self.cv2(concat_channels(*pyramid))
 
 
 class Reach(nn.Module):
@@ -136,7 +136,7 @@ class Reach(nn.Module):
 
 class Concat(nn.Module):
     def forward(self, *maps: Tensor) -> Tensor:
-        return side_by_side(*maps)
+        return concat_channels(*maps)
 
 
 class Add(nn.Module):

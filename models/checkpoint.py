@@ -14,7 +14,7 @@ import weedling
 from weedling.models.metadata import TrainingNotes
 from weedling.models.yolo import Model
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
+from weedling.utils.files import write_atomic
 
 FORMAT_VERSION = 1
 
@@ -39,7 +39,7 @@ def save_checkpoint(file: Path, model: Model, training: dict[str, Any] | None = 
     }
     buffer = io.BytesIO()
     torch.save(content, buffer)
-    write_whole(file, buffer.getbuffer())
+    write_atomic(file, buffer.getbuffer())
 
 
 def load_checkpoint(file: Path) -> tuple[Model, dict[str, Any] | None]:

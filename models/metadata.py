@@ -13,7 +13,7 @@ class TrainingNotes:
     tiled: bool = False  # Whether those were tiles
     crops: tuple[str, ...] | None = None  # The classes not to spray, if its dataset said
     plant_sizes: tuple[float, ...] | None = None  # Percentiles 10, 50 and 90 of sqrt(box area), in `tile`'s pixels
-    # Fingerprints of its training and validation photos: see utils/data/photo_sets.py
+    # Fingerprints of its training and validation photos: see utils/data/splits/photo_sets.py
     photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
 
     @classmethod

@@ -43,7 +43,7 @@ def has_timm_backbone(config: dict[str, Any]) -> bool:
 
 
 @dataclass(frozen=True)
-class Output:
+class LayerOutput:
     """What a layer gives the next."""
 
     channels: tuple[tuple[int, int], ...]  # Runs of channels, each as (count, index of the scale that it comes from).
@@ -71,7 +71,7 @@ class Model(nn.Module):
         self.tiles_apart = False  # A backbone pass for each tile, for run-times that have no batch axis
         self.model = nn.ModuleList()
         self.sources: list[list[int]] = []
-        self.inputs: list[Output] = []  # What each layer takes in.
+        self.inputs: list[LayerOutput] = []  # What each layer takes in.
         try:
             self.config = {key: config[key] for key in CONFIG_KEYS}
             self._build()
@@ -149,15 +149,17 @@ class Model(nn.Module):
         return 2e-9 * sum(counts) * (imgsz * self.scale / side) ** 2
 
     def _build(self) -> None:
-        outputs = {IMAGE: Output(((3, 0),), 1)}
+        outputs = {IMAGE: LayerOutput(((3, 0),), 1)}
         backbone = self.config["backbone"]
         for index, (origin, repeats, block, arguments) in enumerate([*backbone, *self.config["head"]]):
             if index == len(backbone):
                 scales = range(len(self.scales))
-                outputs = {at: Output(tuple((out.width, s) for s in scales), out.stride) for at, out in outputs.items()}
+                outputs = {
+                    at: LayerOutput(tuple((out.width, s) for s in scales), out.stride) for at, out in outputs.items()
+                }
             sources = [at if at >= 0 else index + at for at in (origin if isinstance(origin, list) else [origin])]
             inputs = [outputs[source] for source in sources]
-            joined = Output(tuple(run for each in inputs for run in each.channels), inputs[0].stride)
+            joined = LayerOutput(tuple(run for each in inputs for run in each.channels), inputs[0].stride)
             if block in HEADS:
                 self.model.append(self._detect(HEADS[block], inputs))
             elif block == "Add":
@@ -174,20 +176,22 @@ class Model(nn.Module):
             raise UserError(f"The model YAML's last layer must be one of {', '.join(HEADS)}.")
         self._last_use = {source: index for index, sources in enumerate(self.sources) for source in sources}
 
-    def _layer(self, block: str, given: Output, repeats: int, arguments: list[Any]) -> tuple[nn.Module, Output]:
+    def _layer(
+        self, block: str, given: LayerOutput, repeats: int, arguments: list[Any]
+    ) -> tuple[nn.Module, LayerOutput]:
         if block == "Concat":
             return Concat(), given
         if block == "Reach":
             return Reach(given.width, *arguments), given
         if block == "Timm":
             timm = Timm(arguments[0], self._level_strides())
-            return timm, Output(tuple((width, 0) for width in timm.widths), given.stride)
+            return timm, LayerOutput(tuple((width, 0) for width in timm.widths), given.stride)
         if block == "Level":
             level = Level(self._level_strides().index(*arguments))
-            return level, Output((given.channels[level.index],), given.stride * arguments[0])
+            return level, LayerOutput((given.channels[level.index],), given.stride * arguments[0])
         if block == "nn.Upsample":
             _, factor, mode = arguments
-            return nn.Upsample(scale_factor=factor, mode=mode), Output(given.channels, given.stride / factor)
+            return nn.Upsample(scale_factor=factor, mode=mode), LayerOutput(given.channels, given.stride / factor)
         if block not in ("Conv", "SPPF", *REPEATING) or (repeats > 1 and block not in REPEATING):
             raise UserError(
                 f"Layer {len(self.model)} is {repeats} of {block!r}. Weedling builds YOLOv5 v6 and v7 detectors, "
@@ -196,18 +200,18 @@ class Model(nn.Module):
         width = 8 * math.ceil(arguments[0] * self.config["width_multiple"] / 8)
         if block == "Conv":
             conv = Conv(given.width, width, *arguments[1:])
-            return conv, Output(((width, 0),), given.stride * conv.conv.stride[0])
+            return conv, LayerOutput(((width, 0),), given.stride * conv.conv.stride[0])
         if block == "SPPF":
-            return SPPF(given.width, width, *arguments[1:]), Output(((width, 0),), given.stride)
+            return SPPF(given.width, width, *arguments[1:]), LayerOutput(((width, 0),), given.stride)
         depth = max(1, round(repeats * self.config["depth_multiple"]))
         layer = REPEATING[block](given.width, width, depth, *arguments[1:])
-        return layer, Output(((width, 0),), given.stride)
+        return layer, LayerOutput(((width, 0),), given.stride)
 
     def _level_strides(self) -> list[int]:
         """The strides at which the YAML's `Level` layers read a timm backbone."""
         return sorted({arguments[0] for _, _, block, arguments in self.config["backbone"] if block == "Level"})
 
-    def _detect(self, kind: type[Detect], inputs: list[Output]) -> Detect:
+    def _detect(self, kind: type[Detect], inputs: list[LayerOutput]) -> Detect:
         strides = torch.tensor([level.stride for level in inputs]).view(-1, 1, 1)
         anchors = torch.ones(len(inputs), 1, 2)
         if kind.anchored:

@@ -76,7 +76,7 @@ def opened(folder, **keys):
 
 def rows(dataset, image):
     """A photo's labels as sorted (class name, left, top, right, bottom) in pixels."""
-    from weedling.utils.images import image_geometry
+    from weedling.utils.imaging.decoding import image_geometry
 
     record, size = dataset.annotations.read(image), image_geometry(image)[0]
     names = [*dataset.names, "ignored"]

@@ -11,30 +11,30 @@ from hypothesis import strategies as st
 from PIL import Image
 from support import photo, write
 
+from weedling.utils.batches.pasting import Paster
+from weedling.utils.batches.store import LoadSettings, PhotoBatch, PhotoStore
+from weedling.utils.batches.targets import Source, Targets
 from weedling.utils.boxes import UNKNOWN_CLASS, iou, to_centred
-from weedling.utils.data.cache import PhotoCache
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.pasting import Paster
-from weedling.utils.data.records import Record
-from weedling.utils.data.store import Loading, Photos, PhotoStore
-from weedling.utils.data.targets import Source, Targets
-from weedling.utils.inference.nms import Suppression
-from weedling.utils.plants.embeddings import DEFAULT_MODEL, Foundation
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.imaging.cache import PhotoCache
+from weedling.utils.inference.nms import NmsSettings
+from weedling.utils.plants.embeddings import DEFAULT_MODEL, Embedder
 from weedling.utils.plants.greenness import excess_green
-from weedling.utils.replay import Download
 from weedling.utils.ssod.advisers import EmbeddingTable, Labeller, Scout, embed_stores
 from weedling.utils.ssod.teacher import Teacher
+from weedling.utils.training.cuda_graph import HostCopy
 
 CPU = torch.device("cpu")
 NO_BOXES = Targets.from_labels(np.zeros(0, int), np.zeros((0, 4)), np.zeros(0, int))
 
 
 def one_photo(pixels, proposals):
-    return Photos(pixels, np.array([[0, 0, 128, 128]]), proposals, np.arange(1), [None], np.zeros(1, bool))
+    return PhotoBatch(pixels, np.array([[0, 0, 128, 128]]), proposals, np.arange(1), [None], np.zeros(1, bool))
 
 
 def stored(items, side=128):
-    return PhotoStore(items, Loading(side, CPU, 1, PhotoCache(Path("unused"), 0)))
+    return PhotoStore(items, LoadSettings(side, CPU, 1, PhotoCache(Path("unused"), 0)))
 
 
 def squares(folder, count, colour=(60, 160, 50), kinds=(0,), margin=0):
@@ -46,7 +46,7 @@ def squares(folder, count, colour=(60, 160, 50), kinds=(0,), margin=0):
         pixels[y : y + side, x : x + side] = colour
         Image.fromarray(pixels).save(write(folder / f"{index}.png", b""))
         box = np.array([[x - margin, y - margin, x + side + margin, y + side + margin]]) / 128
-        records.append(Record(folder / f"{index}.png", box, np.array([kinds[index % len(kinds)]])))
+        records.append(LabelledPhoto(folder / f"{index}.png", box, np.array([kinds[index % len(kinds)]])))
     return records
 
 
@@ -92,12 +92,12 @@ def test_the_labeller_has_no_say_when_it_cannot_name_the_labelled_plants(tmp_pat
 def test_features_are_computed_once_within_the_budget(hub, field, tmp_path, monkeypatch):
     photos = [Path(shutil.copy(file, tmp_path)) for file in open_dataset(str(field)).train[:6]]
     photos.append(write(tmp_path / "broken.jpg", b"cut"))
-    computed, compute = [], Foundation._compute
-    monkeypatch.setattr(Foundation, "_compute", lambda self, batch: computed.extend(batch) or compute(self, batch))
+    computed, compute = [], Embedder._compute
+    monkeypatch.setattr(Embedder, "_compute", lambda self, batch: computed.extend(batch) or compute(self, batch))
 
     def features(budget=1e9, folder="cache"):
         computed.clear()
-        return Foundation(DEFAULT_MODEL, 128, CPU, PhotoCache(tmp_path / folder, budget)).reduced(photos)
+        return Embedder(DEFAULT_MODEL, 128, CPU, PhotoCache(tmp_path / folder, budget)).reduced(photos)
 
     first = features()
     assert len(computed) == 6 and first[:6, 1:7].any(3).all()
@@ -110,7 +110,7 @@ def test_features_are_computed_once_within_the_budget(hub, field, tmp_path, monk
     photo(photos[0])
     assert not np.array_equal(features(), first) and len(computed) == 1
     stores = [stored(photos[:2]), stored(photos[2:6])]
-    foundation = Foundation(DEFAULT_MODEL, 128, CPU, PhotoCache(tmp_path / "cache", 1e9))
+    foundation = Embedder(DEFAULT_MODEL, 128, CPU, PhotoCache(tmp_path / "cache", 1e9))
     table, batch = embed_stores(stores, foundation, 100, seconds=0)[0], stores[0].load(np.arange(2))
     whole = Targets.from_labels(np.arange(2), batch.windows, np.zeros(2, int))
     assert table.embedded.tolist() == [0]  # No time for the others
@@ -137,16 +137,16 @@ def test_turned_and_zoomed_views_agree_on_where_a_plant_is(x, y, views):
     pixels = torch.zeros(1, 128, 128, 3, dtype=torch.uint8)
     pixels[0, y : y + 30, x : x + 60] = 255
     photos = one_photo(pixels, NO_BOXES)
-    teacher = Teacher(Bright(), Suppression(0.1, 0.35), (1, 0.75, 1.25, 1, 2)[:views], torch.float32)
+    teacher = Teacher(Bright(), NmsSettings(0.1, 0.35), (1, 0.75, 1.25, 1, 2)[:views], torch.float32)
     found, chances = teacher.label(photos, teacher.predict(photos))
     np.testing.assert_allclose(found.boxes, [[x, y, x + 60, y + 30]], atol=1)
     assert found.classes.tolist() == [1] and 0.8 < found.objectness[0] <= 0.9 and np.allclose(chances, [[0.2, 0.7]])
 
 
 def test_what_one_view_alone_sees_is_half_as_sure_and_the_scout_moves_boxes_but_not_classes():
-    teacher = Teacher(Bright(), Suppression(0.1, 0.35), (1, 1), torch.float32)
+    teacher = Teacher(Bright(), NmsSettings(0.1, 0.35), (1, 1), torch.float32)
     both, one, nothing = [20, 20, 20, 20, 0.8, 1, 0], [80, 80, 20, 20, 0.8, 0, 1], [0] * 7
-    seen = Download(torch.tensor([[[both, one], [both, nothing]]]))
+    seen = HostCopy(torch.tensor([[[both, one], [both, nothing]]]))
     guess = Targets.from_proposals(np.zeros(1, int), np.array([[10.0, 10, 34, 30]]), np.array([0.8]))
     photos = one_photo(None, guess)
     np.testing.assert_allclose(teacher.label(photos, seen)[0].scores, [0.8, 0.4], atol=1e-6)
@@ -189,12 +189,12 @@ def test_a_plant_as_green_as_its_ground_is_not_pasted(tmp_path, colour):
 
 @pytest.mark.parametrize("classes", [1, 2, 8, 30])
 def test_the_scouts_vote_is_the_same_for_any_number_of_classes(classes):
-    teacher = Teacher(Bright(), Suppression(0.1, 0.35, agnostic=True), (1, 1), torch.float32)
+    teacher = Teacher(Bright(), NmsSettings(0.1, 0.35, agnostic=True), (1, 1), torch.float32)
     teacher.scout_weight = 2
     faint = [20, 20, 20, 20, 0.05, *0.9 * np.eye(classes)[-1]]
     guess = Targets.from_proposals(np.zeros(1, int), np.array([[10.0, 10, 34, 30]]), np.array([0.8]))
     photos = one_photo(None, guess)
-    found, _ = teacher.label(photos, Download(torch.tensor([[[faint], [faint]]]).float()))
+    found, _ = teacher.label(photos, HostCopy(torch.tensor([[[faint], [faint]]]).float()))
     assert found.classes.tolist() == [classes - 1] and found.scores.tolist() == pytest.approx([0.9 * 0.4])
 
 

@@ -10,7 +10,7 @@ from PIL import Image
 from support import SHARED, needs_shared, opened, photo, rows, write
 
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.division import divide
+from weedling.utils.data.splits.split import split_dataset
 from weedling.utils.errors import UserError
 
 # Every format below says this of a photo of 200 x 100.
@@ -327,10 +327,10 @@ def test_an_export_of_mostly_unopened_photos_is_not_taken_for_bare_soil(tmp_path
     images = [{"id": n, "file_name": photo(tmp_path / f"images/train/{n}.jpg").name} for n in range(30)]
     write(tmp_path / "annotations.json", coco(images=images))
     with pytest.raises(UserError, match="29 of the 30 labelled photos have no box"):
-        divide(opened(tmp_path), None, 0)
+        split_dataset(opened(tmp_path), None, 0)
     for meaning, counts in (("unlabeled", (1, 29)), ("background", (30, 0))):
-        division = divide(opened(tmp_path, empty=meaning), None, 0)
-        assert (len(division.labeled), len(division.unlabeled)) == counts
+        split = split_dataset(opened(tmp_path, empty=meaning), None, 0)
+        assert (len(split.labeled), len(split.unlabeled)) == counts
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

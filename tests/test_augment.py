@@ -5,12 +5,20 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from weedling.utils.data.augment import Augment, Views, cut_out, distort, make_views, mirror_photos, recolour
-from weedling.utils.data.store import Order, Photos
-from weedling.utils.data.streams import quads
-from weedling.utils.data.targets import Source, Targets
-from weedling.utils.images import Picture
-from weedling.utils.inference.letterbox import GREY, letterbox
+from weedling.utils.batches.augment import (
+    AugmentedBatch,
+    AugmentSettings,
+    augment_batch,
+    colour_jitter,
+    cut_out,
+    mirror_photos,
+    photometric_augment,
+)
+from weedling.utils.batches.loader import mosaic_indexes
+from weedling.utils.batches.store import PhotoBatch, ShuffledOrder
+from weedling.utils.batches.targets import Source, Targets
+from weedling.utils.imaging.decoding import DecodedImage
+from weedling.utils.imaging.letterbox import GREY, letterbox
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
 
 SIDE = 96
@@ -38,7 +46,7 @@ def photos(rng):
         np.ones(3),
         np.full(3, Source.TEACHER),
     )
-    return Photos(
+    return PhotoBatch(
         torch.from_numpy(pixels),
         np.array(windows, float),
         targets,
@@ -72,7 +80,9 @@ def assert_boxes_fit(views, brightness=1.0):
 @given(seeds, shares, st.floats(0, 0.5), st.floats(0, 0.2), shares, shares, shares)
 def test_boxes_follow_mosaic_zoom_shift_mirroring_and_turns(seed, mosaic, scale, translate, fliplr, flipud, transpose):
     rng = np.random.default_rng(seed)
-    views = make_views(photos(rng), quads(3, rng), Augment(mosaic, scale, translate, fliplr, flipud, transpose), rng)
+    views = augment_batch(
+        photos(rng), mosaic_indexes(3, rng), AugmentSettings(mosaic, scale, translate, fliplr, flipud, transpose), rng
+    )
     assert views.images.shape == (3, 3, SIDE, SIDE)
     assert_boxes_fit(views)
 
@@ -82,7 +92,7 @@ def test_with_everything_off_a_view_is_its_photo(seed):
     rng = np.random.default_rng(seed)
     plain = photos(rng)
     even = np.flatnonzero((plain.windows[:, :2] + plain.windows[:, 2:] == SIDE).all(1))
-    views = make_views(plain, np.arange(3)[:, None].repeat(4, 1), Augment(), rng)
+    views = augment_batch(plain, np.arange(3)[:, None].repeat(4, 1), AugmentSettings(), rng)
     torch.testing.assert_close(views.images[even], plain.pixels[even].permute(0, 3, 1, 2) / 255, atol=1e-3, rtol=0)
     np.testing.assert_allclose(views.targets.boxes, plain.targets.boxes, atol=0.5)
 
@@ -98,12 +108,12 @@ def test_boxes_follow_the_weak_view_and_the_pseudo_mosaic(seed):
 @given(seeds)
 def test_pseudo_mixup_blends_with_the_step_before_and_keeps_both_sets_of_boxes(seed):
     rng, mixup = np.random.default_rng(seed), PseudoMixup()
-    earlier, later = (make_views(photos(rng), quads(3, rng), Augment(), rng) for _ in range(2))
+    earlier, later = (augment_batch(photos(rng), mosaic_indexes(3, rng), AugmentSettings(), rng) for _ in range(2))
     assert mixup(earlier) is earlier
-    mixed = mixup(Views(later.images.clone(), later.targets))
+    mixed = mixup(AugmentedBatch(later.images.clone(), later.targets))
     np.testing.assert_array_equal(mixed.targets.boxes[:3], later.targets.boxes)
     assert len(mixed.targets) == 6
-    assert_boxes_fit(Views(mixed.images - later.images / 2, mixed.targets[3:]), brightness=0.5)
+    assert_boxes_fit(AugmentedBatch(mixed.images - later.images / 2, mixed.targets[3:]), brightness=0.5)
 
 
 @given(seeds)
@@ -112,8 +122,10 @@ def test_colour_and_blur_move_nothing(seed):
     images = torch.full((4, 3, SIDE, SIDE), 0.1)
     images[:, :, 20:50, 30:70] = 0.5
     targets = photos(rng).targets
-    views = distort(
-        Views(images, targets), Augment(hsv_h=0.1, hsv_s=0.7, hsv_v=0.4, contrast=0.2, grey=0.5, blur=1), rng
+    views = photometric_augment(
+        AugmentedBatch(images, targets),
+        AugmentSettings(hsv_h=0.1, hsv_s=0.7, hsv_v=0.4, contrast=0.2, grey=0.5, blur=1),
+        rng,
     )
     for image in views.images.mean(1).numpy():
         rows, columns = np.nonzero(image > (image.min() + image.max()) / 2)
@@ -123,10 +135,12 @@ def test_colour_and_blur_move_nothing(seed):
 
 def test_greying_gives_luma_and_hue_leaves_grey_alone():
     rng, green = np.random.default_rng(0), torch.tensor([0.2, 0.8, 0.1]).view(1, 3, 1, 1)
-    torch.testing.assert_close(recolour(green.clone(), Augment(grey=1), rng), torch.full((1, 3, 1, 1), 0.5408))
+    torch.testing.assert_close(
+        colour_jitter(green.clone(), AugmentSettings(grey=1), rng), torch.full((1, 3, 1, 1), 0.5408)
+    )
     grey = torch.full((5, 3, 2, 2), 0.3)
-    torch.testing.assert_close(recolour(grey.clone(), Augment(hsv_h=0.5, hsv_s=0.9), rng), grey)
-    assert (recolour(green.clone(), Augment(hsv_h=0.5), rng) - green).abs().max() > 0.05
+    torch.testing.assert_close(colour_jitter(grey.clone(), AugmentSettings(hsv_h=0.5, hsv_s=0.9), rng), grey)
+    assert (colour_jitter(green.clone(), AugmentSettings(hsv_h=0.5), rng) - green).abs().max() > 0.05
 
 
 @given(seeds)
@@ -134,7 +148,7 @@ def test_cutout_drops_the_boxes_that_it_hides(seed):
     corners = np.stack(np.meshgrid(*[np.arange(0, SIDE, 4)] * 2), -1).reshape(-1, 2)
     cells = np.hstack([corners, corners + 4]).astype(float)
     targets = Targets.from_labels(np.zeros(len(cells), int), cells, np.arange(len(cells)))
-    views = cut_out(Views(torch.zeros(1, 3, SIDE, SIDE), targets), 1, np.random.default_rng(seed))
+    views = cut_out(AugmentedBatch(torch.zeros(1, 3, SIDE, SIDE), targets), 1, np.random.default_rng(seed))
     hidden = torch.nn.functional.avg_pool2d((views.images[:, 0] > 0).float(), 4).flatten()
     assert views.targets.classes.tolist() == torch.nonzero(hidden < 0.7).flatten().tolist()
 
@@ -143,7 +157,7 @@ def test_cutout_drops_the_boxes_that_it_hides(seed):
 def test_letterboxed_boxes_go_back_to_the_photo(width, height, shape):
     pixels, box = np.zeros((height, width, 3), np.uint8), [width // 4, height // 2, 3 * width // 4, height]
     pixels[box[1] : box[3], box[0] : box[2]] = 255
-    fitted = letterbox(Picture(pixels, (width, height)), shape)
+    fitted = letterbox(DecodedImage(pixels, (width, height)), shape)
     rows, columns = np.nonzero(fitted.pixels[..., 0] > 127)
     found = fitted.to_photo(np.array([[columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]]))
     assert fitted.pixels.shape == (*shape, 3)
@@ -152,6 +166,6 @@ def test_letterboxed_boxes_go_back_to_the_photo(width, height, shape):
 
 @given(st.integers(1, 30), st.integers(1, 50))
 def test_each_pass_shows_each_photo_once_from_wherever_it_is_read(size, count):
-    whole = Order(size, [1]).at(0, size * count)
+    whole = ShuffledOrder(size, [1]).at(0, size * count)
     assert (np.sort(whole.reshape(count, size), 1) == np.arange(size)).all()
-    np.testing.assert_array_equal(Order(size, [1]).at((size - 1) * count, count), whole[-count:])
+    np.testing.assert_array_equal(ShuffledOrder(size, [1]).at((size - 1) * count, count), whole[-count:])

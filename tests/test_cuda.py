@@ -10,7 +10,7 @@ from support import interrupted, run, write
 import weedling
 from weedling.models.checkpoint import load_model
 from weedling.utils.inference.cuda import Gpu
-from weedling.utils.replay import Replay
+from weedling.utils.training.cuda_graph import GraphedFunction
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
@@ -27,7 +27,7 @@ def test_replayed_steps_learn_what_plain_steps_and_a_cpu_learn(field, trained, m
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     run("train", f"{flags} --name replayed", data=field, weights=trained)
     run("train", f"{flags} --name cpu --device cpu", data=field, weights=trained)
-    monkeypatch.setattr(Replay, "_replayed", lambda self, function, arguments: function(*arguments))
+    monkeypatch.setattr(GraphedFunction, "_replayed", lambda self, function, arguments: function(*arguments))
     run("train", f"{flags} --name plain", data=field, weights=trained)
     moved = (weights("cpu") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
     assert moved > 0 and all((weights("replayed") - weights(other)).norm() < 0.1 * moved for other in ("plain", "cpu"))
@@ -46,7 +46,7 @@ def test_the_default_recipe_learns_alike_replayed_and_plain(field, trained, monk
     flags = "--labeled 16 --imgsz 96 --steps 12 --noplots --noval --precision fp32 --recipe default"
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     assert run("train_ssod", f"{flags} --name replayed", data=field, weights=trained)["pseudo_boxes"] > 0
-    monkeypatch.setattr(Replay, "_replayed", lambda self, function, arguments: function(*arguments))
+    monkeypatch.setattr(GraphedFunction, "_replayed", lambda self, function, arguments: function(*arguments))
     run("train_ssod", f"{flags} --name plain", data=field, weights=trained)
     moved = (weights("plain") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
     assert (weights("replayed") - weights("plain")).norm() < 0.1 * moved
@@ -64,7 +64,7 @@ def test_a_replayed_step_follows_its_mode_and_a_restart(field, trained, monkeypa
     flags = "--labeled 8 --imgsz 96 --steps 16 --noplots --precision fp32"
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     run("train_ssod", f"{flags} --name replayed", **values)
-    monkeypatch.setattr(Replay, "_replayed", lambda self, function, arguments: function(*arguments))
+    monkeypatch.setattr(GraphedFunction, "_replayed", lambda self, function, arguments: function(*arguments))
     run("train_ssod", f"{flags} --name plain", **values)
     moved = (weights("plain") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
     assert (weights("replayed") - weights("plain")).norm() < 0.1 * moved

@@ -9,8 +9,8 @@ from support import opened, photo, write
 
 from weedling.utils.data.audit import audit
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.division import divide
 from weedling.utils.data.duplicates import near_duplicates
+from weedling.utils.data.splits.split import split_dataset
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
 
@@ -24,8 +24,8 @@ def fill(folder, names, labelled=None):
         write((folder / "labels/train" / name).with_suffix(".txt"), BOX)
 
 
-def labelled_names(division):
-    return [record.image.name for record in division.labeled]
+def labelled_names(split):
+    return [record.image.name for record in split.labeled]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +55,7 @@ def test_yamls_and_lists_as_people_save_them(tmp_path, text):
     write(root / "lists/all.txt", "\ufeff" + "\r\n".join(listed))
     dataset = open_dataset(str(write(root / "data.yaml", text)), download=True)
     assert dataset.train == [root / "images/train" / name for name in names] and dataset.names == ("no", "007")
-    assert labelled_names(divide(dataset, str(root / "lists/all.txt"), 0)) == names
+    assert labelled_names(split_dataset(dataset, str(root / "lists/all.txt"), 0)) == names
     assert not Path("ran").exists()
 
 
@@ -103,28 +103,28 @@ def test_a_yaml_tag_runs_nothing(tmp_path):
 def test_no_file_is_unlabelled_and_an_empty_one_is_no_plants(tmp_path):
     fill(tmp_path, ["a.jpg", "b.jpg", "c.jpg", "é.jpg"], labelled=["a.jpg", unicodedata.normalize("NFD", "é.jpg")])
     write(tmp_path / "labels/train/b.txt", "\n")
-    division = divide(opened(tmp_path), None, 0)
-    assert {record.image.name: len(record.classes) for record in division.labeled} == {
+    split = split_dataset(opened(tmp_path), None, 0)
+    assert {record.image.name: len(record.classes) for record in split.labeled} == {
         "a.jpg": 1,
         "b.jpg": 0,
         "é.jpg": 1,
     }
-    assert [image.name for image in division.unlabeled] == ["c.jpg"] and division.val == []
-    assert len(divide(opened(tmp_path, missing="background"), None, 0).labeled) == 4
+    assert [image.name for image in split.unlabeled] == ["c.jpg"] and split.val == []
+    assert len(split_dataset(opened(tmp_path, missing="background"), None, 0).labeled) == 4
 
 
 def test_the_draw_is_seeded_and_blind_to_what_labels_say(tmp_path):
     fill(tmp_path / "a", [f"{n}.jpg" for n in range(200)])
     dataset = opened(tmp_path / "a")
-    draws = [labelled_names(divide(dataset, text, 0)) for text in ("5%", "0.05", "10", " 5 %")]
+    draws = [labelled_names(split_dataset(dataset, text, 0)) for text in ("5%", "0.05", "10", " 5 %")]
     assert len(draws[0]) == 10 and all(draw == draws[0] for draw in draws)
-    assert labelled_names(divide(dataset, "10", 1)) != draws[0]
-    assert [len(divide(dataset, text, 0).labeled) for text in ("1", "1.0", "0.1%")] == [1, 200, 1]
+    assert labelled_names(split_dataset(dataset, "10", 1)) != draws[0]
+    assert [len(split_dataset(dataset, text, 0).labeled) for text in ("1", "1.0", "0.1%")] == [1, 200, 1]
     shutil.copytree(tmp_path / "a", tmp_path / "b")
-    for number, image in enumerate(divide(dataset, "5%", 0).unlabeled):
+    for number, image in enumerate(split_dataset(dataset, "5%", 0).unlabeled):
         hidden = tmp_path / "b/labels/train" / f"{image.stem}.txt"
         hidden.unlink() if number % 2 else hidden.write_text("broken")
-    assert labelled_names(divide(opened(tmp_path / "b"), "5%", 0)) == draws[0]
+    assert labelled_names(split_dataset(opened(tmp_path / "b"), "5%", 0)) == draws[0]
     for text in (
         "0",
         "-1",
@@ -136,22 +136,22 @@ def test_the_draw_is_seeded_and_blind_to_what_labels_say(tmp_path):
         str(write(tmp_path / "v.txt", "a/images/val/held.jpg")),
     ):
         with pytest.raises(UserError, match=r"--labeled|not labelled training photos"):
-            divide(dataset, text, 0)
+            split_dataset(dataset, text, 0)
 
 
 def test_labels_of_the_unlabeled_key_are_not_read(tmp_path):
     fill(tmp_path, ["a.jpg"])
     write(tmp_path / "labels/more/b.txt", "broken")
     more = photo(tmp_path / "images/more/b.jpg")
-    division = divide(opened(tmp_path, train=None, labeled="images/train", unlabelled="images/more"), None, 0)
-    assert labelled_names(division) == ["a.jpg"] and division.unlabeled == [more]
+    split = split_dataset(opened(tmp_path, train=None, labeled="images/train", unlabelled="images/more"), None, 0)
+    assert labelled_names(split) == ["a.jpg"] and split.unlabeled == [more]
 
 
 def test_validation_photos_and_their_copies_stay_out_of_the_pool(tmp_path):
     fill(tmp_path, ["a.jpg", "b.jpg"], labelled=["a.jpg"])
     shutil.copy(photo(tmp_path / "images/val/held.jpg"), tmp_path / "images/train/copy.jpg")
-    division = divide(opened(tmp_path, unlabeled="images"), None, 0)
-    assert [image.name for image in division.unlabeled] == ["b.jpg"]
+    split = split_dataset(opened(tmp_path, unlabeled="images"), None, 0)
+    assert [image.name for image in split.unlabeled] == ["b.jpg"]
 
 
 @pytest.mark.parametrize(
@@ -168,10 +168,10 @@ def test_a_made_split_keeps_groups_whole(tmp_path, name, group):
     groups = {name.format(day, frame): day for day in range(1, 6) for frame in range(6)}
     fill(tmp_path, groups, labelled=list(groups)[::2])
     dataset = opened(tmp_path, val=None, split=group and {"group": group})
-    division = divide(dataset, None, 0)
+    split = split_dataset(dataset, None, 0)
     held, used = (
         {groups[image.relative_to(tmp_path / "images/train").as_posix()] for image in images}
-        for images in (dataset.val, [*division.unlabeled, *(record.image for record in division.labeled)])
+        for images in (dataset.val, [*split.unlabeled, *(record.image for record in split.labeled)])
     )
     assert (len(held), len(used), len(held | used), len(dataset.val)) == (1, 4, 5, 3)
     assert opened(tmp_path, val=None, split=group and {"group": group}).val == dataset.val
@@ -215,9 +215,9 @@ def test_the_audit_names_leaks_missing_classes_and_small_plants(tmp_path):
         image.save(photo(tmp_path / f"images/{split}/a.jpg"))
         write(tmp_path / f"labels/{split}/a.txt", "1 0.5 0.5 0.03 0.04")
     dataset = opened(tmp_path)
-    missing, small, leak = audit(divide(dataset, None, 0), dataset.names, 128, 128, False)
+    missing, small, leak = audit(split_dataset(dataset, None, 0), dataset.names, 128, 128, False)
     assert "No labelled box of crop." in missing and "--imgsz 288" in small and "1 of 1 validation photos" in leak
-    assert len(audit(divide(dataset, None, 0), dataset.names, 288, 288, False)) == 2
+    assert len(audit(split_dataset(dataset, None, 0), dataset.names, 288, 288, False)) == 2
 
 
 def test_a_growers_folder_needs_no_yaml(tmp_path):
@@ -227,11 +227,11 @@ def test_a_growers_folder_needs_no_yaml(tmp_path):
         write(tmp_path / f"labels/IMG_{number}.txt", BOX)
     write(tmp_path / "labels/classes.txt", "maize\nthistle\n")
     dataset = open_dataset(str(tmp_path / "photos"))
-    division = divide(dataset, None, 0)
+    split = split_dataset(dataset, None, 0)
     assert dataset.names == ("maize", "thistle")
-    held = [int(record.image.stem[4:]) for record in division.val]
-    assert (len(division.labeled), len(held)) == (8, 2) and len(division.unlabeled) >= 15
-    assert all(abs(int(image.stem[4:]) - number) > 1 for image in division.unlabeled for number in held)
+    held = [int(record.image.stem[4:]) for record in split.val]
+    assert (len(split.labeled), len(held)) == (8, 2) and len(split.unlabeled) >= 15
+    assert all(abs(int(image.stem[4:]) - number) > 1 for image in split.unlabeled for number in held)
 
 
 @pytest.mark.parametrize(
@@ -242,13 +242,13 @@ def test_a_growers_folder_needs_no_yaml(tmp_path):
 def test_a_key_that_singles_out_photos_hides_the_others_labels(tmp_path, keys):
     fill(tmp_path, ["a.jpg", "b.jpg", "c.jpg"])
     write(tmp_path / "one.txt", "a.jpg"), write(tmp_path / "two.txt", "b\nc")
-    division = divide(opened(tmp_path, **keys), None, 0)
-    assert labelled_names(division) == ["a.jpg"] and [image.stem for image in division.unlabeled] == ["b", "c"]
+    split = split_dataset(opened(tmp_path, **keys), None, 0)
+    assert labelled_names(split) == ["a.jpg"] and [image.stem for image in split.unlabeled] == ["b", "c"]
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_labelling_only_the_first_photos_does_not_cost_the_pool(tmp_path, seed):
     names = [f"IMG_{number}.jpg" for number in range(80)]
     fill(tmp_path, names, labelled=names[:5])
-    division = divide(opened(tmp_path, val=None, split={"seed": seed}), None, 0)
-    assert len(division.val) == 1 and len(division.unlabeled) >= 65
+    split = split_dataset(opened(tmp_path, val=None, split={"seed": seed}), None, 0)
+    assert len(split.val) == 1 and len(split.unlabeled) >= 65

@@ -18,8 +18,8 @@ from benchmarks import accuracy
 from benchmarks.tables import tables
 from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.models.yolo import Model, read_config
+from weedling.utils.batches.targets import Targets
 from weedling.utils.boxes import iou, to_corners
-from weedling.utils.data.targets import Targets
 from weedling.utils.errors import UserError
 from weedling.utils.training.criteria import build_criterion
 from weedling.utils.training.history import SCORES, History
@@ -27,7 +27,7 @@ from weedling.utils.training.loop import Loop
 from weedling.utils.training.loss_targets import TargetGroup
 from weedling.utils.training.matchers import FORBIDDEN, pad_rows
 from weedling.utils.training.muon import orthogonal
-from weedling.utils.training.recipe import Dynamic, Gains
+from weedling.utils.training.recipe import DynamicLossSettings, LossSettings
 
 RUN = Path("runs/train/exp")
 SHORT = "--imgsz 96 --steps 10 --noplots --device cpu"
@@ -104,7 +104,7 @@ def test_the_start_chooses_the_recipe_and_what_stays_frozen(field, trained_yolov
 @pytest.mark.parametrize("cfg", ["weedling-n", "yolov5n"])
 def test_dynamic_assignment_leads_free_logits_to_the_boxes(cfg):
     model = Model(read_config(cfg), "ab", imgsz=128)
-    criterion = build_criterion(model, Gains(0, 0, 0, 4, Dynamic(enabled=True)))
+    criterion = build_criterion(model, LossSettings(0, 0, 0, 4, DynamicLossSettings(enabled=True)))
     boxes = np.array([[3.0, 5, 12, 17], [20, 30, 120, 110], [60, 60, 90, 80]])
     groups = [TargetGroup.labelled(2, Targets.from_labels(np.array([0, 0, 1]), boxes, np.array([0, 1, 1])))]
     targets = criterion.matcher.prepare([*groups, TargetGroup.labelled(1, groups[0].targets[:0])])

@@ -13,9 +13,9 @@ from support import words
 from torchvision.ops import box_convert, complete_box_iou_loss
 
 from weedling.models.yolo import Model, read_config
+from weedling.utils.batches.targets import Source, Targets
 from weedling.utils.boxes import IGNORE
 from weedling.utils.cli import parse
-from weedling.utils.data.targets import Source, Targets
 from weedling.utils.ssod.assigner import admitted, assign
 from weedling.utils.ssod.domain import DomainClassifier
 from weedling.utils.ssod.objective import SemiSupervised
@@ -26,9 +26,9 @@ from weedling.utils.training.loss_targets import TargetGroup
 from weedling.utils.training.losses import complete_iou
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.priors import PriorGrid
-from weedling.utils.training.recipe import Gains
-from weedling.utils.training.run import Run, assemble, begin
-from weedling.utils.training.schedule import Clock
+from weedling.utils.training.recipe import LossSettings
+from weedling.utils.training.run import Run, build_loop, start_run
+from weedling.utils.training.schedule import RunClock
 
 # A 64-pixel image, with one anchor a level. Only the finest, of 16 pixels, fits the boxes used here.
 ANCHORS = [[16, 16], [500, 500], [900, 900]]
@@ -54,7 +54,7 @@ def objectness_with(target):
 def terms(*groups):
     """[groups, (box, objectness, class)], with gains that come to 1 at this size and number of classes."""
     network = Model(read_config("yolov5n") | {"anchors": ANCHORS}, "ab", imgsz=64)
-    loss = AnchorCriterion(network, Gains(box=1, cls=40, obj=100, anchor_t=4))
+    loss = AnchorCriterion(network, LossSettings(box=1, cls=40, obj=100, anchor_t=4))
     logits = torch.tensor([0, 0, 0, 0, OBJECTNESS, *CLASSES]).repeat(sum(g.image_count for g in groups), 84, 1)
     values = loss(logits.requires_grad_(), loss.matcher.prepare(groups))
     assert torch.autograd.grad(values.sum(), logits)[0].isfinite().all()
@@ -193,8 +193,8 @@ def test_equations_1_3_and_8_add_the_terms_up(field, trained_yolov5, tmp_path):
     )
     values = {"data": field, "weights": trained_yolov5, "recipe": tmp_path / "r.yaml"}
     options, cpu = parse(TrainOptions, "", words("--labeled 8 --imgsz 96 --scales 1", values)), torch.device("cpu")
-    plan, network, folder = begin(options, SemiSupervised, cpu, ExitStack())
-    objective = assemble(Run(plan, SemiSupervised, folder, cpu, ("", folder)), Clock(9, None), network).objective
+    plan, network, folder = start_run(options, SemiSupervised, cpu, ExitStack())
+    objective = build_loop(Run(plan, SemiSupervised, folder, cpu, ("", folder)), RunClock(9, None), network).objective
 
     batch = objective.batch(0, 0)
     loss, logged = objective.loss(batch)

@@ -163,7 +163,7 @@ def test_int8_needs_real_photos(variants):
 
 
 def test_an_export_that_is_off_fails_and_keeps_the_earlier_one_of_the_same_weights(trained, monkeypatch):
-    labelled = graph.labelled
+    labelled = graph.with_metadata
 
     def damaged(model, info):
         weight = next(tensor for tensor in model.graph.initializer if len(tensor.dims) == 4)

@@ -13,17 +13,17 @@ from support import fingerprint, run, write
 from test_sources import film
 
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.records import Record
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.data.runs import saved_lists
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
-from weedling.utils.images import write_image
+from weedling.utils.evaluation.metrics import Evaluation
+from weedling.utils.evaluation.sprayer import Sprayer
+from weedling.utils.imaging.decoding import write_image
 from weedling.utils.inference.detections import Detections
-from weedling.utils.metrics import Evaluation
 from weedling.utils.picking.choosing import Plants, doubt, ranked
 from weedling.utils.picking.practice import Options, practise
-from weedling.utils.plants.embeddings import sample
-from weedling.utils.runs import saved_lists
-from weedling.utils.sprayer import Sprayer
+from weedling.utils.plants.embeddings import sample_by_name
 
 NAMES = ("maize", "dock", "grass")
 
@@ -32,7 +32,7 @@ def test_a_sprayers_rates_and_thresholds():
     def box(column):
         return [10 * column, 0, 10 * column + 10, 10]
 
-    record = Record(Path("a.jpg"), np.array([box(n) for n in range(5)]) / 100, np.array([1, 1, 2, 2, 0]))
+    record = LabelledPhoto(Path("a.jpg"), np.array([box(n) for n in range(5)]) / 100, np.array([1, 1, 2, 2, 0]))
     rows = [(box(4), 0.95, 0), (box(0), 0.905, 1), (box(2), 0.705, 2), (box(4), 0.505, 2), (box(1), 0.305, 1)]
     found = Detections(*(np.array(column) for column in zip(*rows, strict=True)), NAMES, (100, 100))
     evaluation = Evaluation(NAMES, [record], [found])
@@ -104,9 +104,9 @@ def test_picking_covers_every_kind_of_plant_that_has_no_label_yet():
 
 def test_picking_and_training_want_the_same_photos_features():
     photos = [Path(f"day {number % 7}/IMG_{number}.jpg") for number in range(500)]
-    picking = [photos[index] for index in sample(photos, 100)]
+    picking = [photos[index] for index in sample_by_name(photos, 100)]
     unlabelled = sorted(set(photos) - set(picking[::10]))
-    assert len({unlabelled[index] for index in sample(unlabelled, 100)} - set(picking)) == 10
+    assert len({unlabelled[index] for index in sample_by_name(unlabelled, 100)} - set(picking)) == 10
     assert len({photo.parent for photo in picking[:30]}) == 7
 
 

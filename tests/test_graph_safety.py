@@ -11,20 +11,20 @@ import torch
 from support import ROOT
 
 from weedling.models.yolo import Model, read_config
+from weedling.utils.batches.augment import AugmentedBatch
+from weedling.utils.batches.store import LoadSettings
+from weedling.utils.batches.targets import Targets
 from weedling.utils.boxes import IGNORE
-from weedling.utils.data.augment import Views
-from weedling.utils.data.cache import PhotoCache
-from weedling.utils.data.division import Division
-from weedling.utils.data.records import Record
-from weedling.utils.data.store import Loading
-from weedling.utils.data.targets import Targets
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.data.splits.split import Split
+from weedling.utils.imaging.cache import PhotoCache
 from weedling.utils.ssod import pseudo_labels
 from weedling.utils.ssod.objective import SemiSupervised
 from weedling.utils.ssod.settings import SemiSupervisedRecipe
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.loss_targets import TargetGroup
-from weedling.utils.training.objective import Setup
-from weedling.utils.training.optimiser import Stepper
+from weedling.utils.training.objective import ObjectiveInputs
+from weedling.utils.training.optimiser import OptimiserStep
 from weedling.utils.training.recipe import build, read_recipe
 
 META = torch.device("meta")
@@ -43,22 +43,24 @@ def on_meta(recipe_name, cfg, monkeypatch):
     recipe = build(SemiSupervisedRecipe, *read_recipe(recipe_name, "default"))
     student = Model(read_config(cfg), "ab", recipe.scales, 64).to(META, memory_format=torch.channels_last)
     average = MovingAverage(student, recipe.ema)
-    split = Division([Record(Path("a"), np.array([[0, 0, 1, 1]]), np.zeros(1, int))], [Path("b")], [], {})
-    loading = Loading(64 * student.scale, META, 1, PhotoCache(Path("unused"), 0))
-    setup = Setup(student, torch.nn.Identity(), average.model, split, recipe, 4, 0, torch.float32, loading, None, 0)
+    split = Split([LabelledPhoto(Path("a"), np.array([[0, 0, 1, 1]]), np.zeros(1, int))], [Path("b")], [], {})
+    loading = LoadSettings(64 * student.scale, META, 1, PhotoCache(Path("unused"), 0))
+    setup = ObjectiveInputs(
+        student, torch.nn.Identity(), average.model, split, recipe, 4, 0, torch.float32, loading, None, 0
+    )
     objective = SemiSupervised(setup)
-    return objective, Stepper(setup, objective.extra, average)
+    return objective, OptimiserStep(setup, objective.extra, average)
 
 
-def step(objective, stepper, progress, boxes):
+def step(objective, optimiser_step, progress, boxes):
     """Returns the shapes of what the graph would be given."""
     side = objective.setup.loading.side
     classes = np.append(np.arange(boxes) % 2, IGNORE)
     targets = Targets.from_labels(np.arange(boxes + 1) % 2, np.tile([4.0, 8, 30, 40], (boxes + 1, 1)), classes)
-    views = Views(torch.empty(2, 3, side, side, device=META), targets)
+    views = AugmentedBatch(torch.empty(2, 3, side, side, device=META), targets)
     groups = [TargetGroup.labelled(2, targets)] * 2
     batch = objective.collate([views, views], groups, [1, 1], 9, objective.mode(progress))
-    assert stepper.step(objective.loss(batch)[0], torch.empty(2, device=META)).is_meta
+    assert optimiser_step.step(objective.loss(batch)[0], torch.empty(2, device=META)).is_meta
     return [tensor.shape for tensor in batch.targets]
 
 
@@ -71,16 +73,16 @@ def step(objective, stepper, progress, boxes):
     ],
 )
 def test_a_step_needs_no_value_and_keeps_its_shapes(recipe, cfg, monkeypatch):
-    objective, stepper = on_meta(recipe, cfg, monkeypatch)
-    assert step(objective, stepper, 0, boxes=3) == step(objective, stepper, 0.9, boxes=11)
+    objective, optimiser_step = on_meta(recipe, cfg, monkeypatch)
+    assert step(objective, optimiser_step, 0, boxes=3) == step(objective, optimiser_step, 0.9, boxes=11)
     side = objective.setup.loading.side
     assert objective.pseudo.teacher._top_predictions(torch.empty(2, side, side, 3, device=META)).is_meta
 
 
 @pytest.mark.parametrize("fault", [lambda loss: loss * loss.item(), lambda loss: loss[None][loss[None] > 0].sum()])
 def test_a_host_read_or_a_data_dependent_shape_is_caught(fault, monkeypatch):
-    objective, stepper = on_meta("finetune", "yolov5n", monkeypatch)
+    objective, optimiser_step = on_meta("finetune", "yolov5n", monkeypatch)
     loss = objective.loss
     objective.loss = lambda batch: (fault(loss(batch)[0]), {})
     with pytest.raises((RuntimeError, NotImplementedError), match=r"(?i)meta"):
-        step(objective, stepper, 0, boxes=3)
+        step(objective, optimiser_step, 0, boxes=3)

@@ -11,13 +11,13 @@ from PIL import Image
 from support import ROOT, opened, photo, rows, run, write
 
 import weedling
-from weedling.utils import images
-from weedling.utils.data import cache
-from weedling.utils.data.store import Loading, PhotoStore
+from weedling.utils.batches.store import LoadSettings, PhotoStore
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
-from weedling.utils.images import as_picture, image_geometry, read_image
-from weedling.utils.plants.embeddings import DEFAULT_MODEL, Foundation
+from weedling.utils.imaging import cache
+from weedling.utils.imaging import decoding as images
+from weedling.utils.imaging.decoding import decode_any, image_geometry, read_image
+from weedling.utils.plants.embeddings import DEFAULT_MODEL, Embedder
 
 SCENE, PLANTS = draw_scene((128, 96), np.random.default_rng(3))
 T = Image.Transpose
@@ -49,7 +49,7 @@ def error(pixels, expected=SCENE):
 def test_every_orientation_comes_out_upright(tmp_path, orientation, suffix):
     file = turned(tmp_path / f"a{suffix}", orientation)
     assert error(read_image(file).pixels) < 1
-    assert error(as_picture(Image.open(file)).pixels) < 1
+    assert error(decode_any(Image.open(file)).pixels) < 1
     assert image_geometry(file)[0] == read_image(file).size == read_image(file, (32, 32)).size == (128, 96)
 
 
@@ -59,7 +59,7 @@ def test_train_val_and_detect_agree_on_every_orientation(tmp_path, trained):
         write(tmp_path / "set/labels/train" / f"{orientation}.txt", PLANTS.yolo_rows())
     dataset = opened(tmp_path / "set", names=list(PLANTS.names))
     records = [dataset.annotations.read(image) for image in dataset.train]
-    batch = PhotoStore(records, Loading(128, torch.device("cpu"), 1, cache.photo_cache(False))).load(np.arange(8))
+    batch = PhotoStore(records, LoadSettings(128, torch.device("cpu"), 1, cache.photo_cache(False))).load(np.arange(8))
     assert all(error(pixels[16:112]) == 0 for pixels in batch.pixels.numpy())
     np.testing.assert_allclose(batch.targets.boxes, np.tile(PLANTS.boxes + np.array([0, 16, 0, 16]), (8, 1)), atol=0.01)
     expected = weedling.load(trained, conf_thres=0.001, iou_thres=0.6, max_det=300)(SCENE).boxes[:3]
@@ -100,7 +100,7 @@ def test_depths_and_channels_give_the_same_pixels(tmp_path, suffix, stored, grey
     cv2.imwrite(str(tmp_path / f"a{suffix}"), stored(GREY if grey else SCENE[..., ::-1]))
     expected = np.dstack([GREY] * 3) if grey else SCENE
     assert error(read_image(tmp_path / f"a{suffix}").pixels, expected) == 0
-    assert error(as_picture(stored(GREY if grey else SCENE)).pixels, expected) == 0
+    assert error(decode_any(stored(GREY if grey else SCENE)).pixels, expected) == 0
 
 
 @pytest.mark.parametrize(("mode", "name"), [("P", "a.png"), ("CMYK", "a.jpg"), ("RGB", "a.bmp")])
@@ -189,7 +189,7 @@ def test_a_damaged_feature_entry_is_computed_again(hub, tmp_path):
     files = [photo(tmp_path / f"{name}.png") for name in "ab"]
 
     def features():
-        return Foundation(DEFAULT_MODEL, 128, torch.device("cpu"), cache.PhotoCache(tmp_path / "c", 1e9)).reduced(files)
+        return Embedder(DEFAULT_MODEL, 128, torch.device("cpu"), cache.PhotoCache(tmp_path / "c", 1e9)).reduced(files)
 
     first, entries = features(), {entry: entry.read_bytes() for entry in (tmp_path / "c").iterdir()}
     for entry in entries:

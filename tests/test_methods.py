@@ -15,12 +15,12 @@ from torchvision.ops import sigmoid_focal_loss
 from weedling.models.checkpoint import load_model
 from weedling.models.transfer import transfer
 from weedling.models.yolo import Model, read_config
-from weedling.utils.data.targets import Source, Targets
+from weedling.utils.batches.targets import Source, Targets
 from weedling.utils.errors import UserError
-from weedling.utils.ssod.mixture import likeliest, mixture_threshold
+from weedling.utils.ssod.mixture import mixture_threshold, top_boxes
 from weedling.utils.ssod.settings import ThresholdSettings
 from weedling.utils.ssod.thresholds import Thresholds
-from weedling.utils.training.guide import Guide
+from weedling.utils.training.guide import GuidanceHead
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.losses import focal_loss
 from weedling.utils.training.matchers import focal_cost, soft_cost
@@ -75,7 +75,7 @@ def test_alternating_training_starts_again_from_the_average(field, trained_yolov
 
     def watched(self, rate):
         pairs = zip(self.student.parameters(), self.average.model.parameters(), strict=True)
-        momenta = [state["momentum_buffer"].any() for state in self.stepper.optimiser.state.values()]
+        momenta = [state["momentum_buffer"].any() for state in self.optimiser_step.optimiser.state.values()]
         seen.append((rate, all(torch.equal(*pair) for pair in pairs), any(momenta)))
         step(self, rate)
 
@@ -123,7 +123,7 @@ def test_the_mixtures_threshold_is_scikit_learns(seed, true):
 
 
 def test_the_mixture_is_fitted_to_each_photos_likeliest_recent_scores():
-    kept = likeliest(scored([0.9, 0.7, 0.1, 0.1, 0.2, 0.1], [0, 0, 0, 0, 2, 2]))
+    kept = top_boxes(scored([0.9, 0.7, 0.1, 0.1, 0.2, 0.1], [0, 0, 0, 0, 2, 2]))
     assert kept.scores.tolist() == [0.9, 0.7, 0.1, 0.2]
     assert mixture_threshold(np.array([0.9, 0.1, 0.9])) == 0 and mixture_threshold(np.full(9, 0.4)) == 0
     thresholds = Thresholds(np.array([1.0, 1, 0]), ThresholdSettings(True, 0.1, 0.6, 0.05, 0.5, "mixture"))
@@ -145,7 +145,7 @@ def test_a_fixed_high_threshold_stays_while_the_low_one_follows_the_counts():
 @pytest.mark.parametrize("attached", [True, False])
 def test_the_guide_starts_as_the_detector_and_reaches_it_only_while_attached(trained_yolov5, attached):
     student = load_model(trained_yolov5)
-    guide, backbone = Guide(student).eval(), student.backbone(torch.rand(1, 3, 64, 64))
+    guide, backbone = GuidanceHead(student).eval(), student.backbone(torch.rand(1, 3, 64, 64))
     neck = student.neck(backbone)
     guiding = guide(backbone, neck, attached)
     torch.testing.assert_close(guiding, student.head(neck))

@@ -14,14 +14,14 @@ from support import photo, run, write
 from torchvision.ops import batched_nms
 
 from weedling.models.yolo import Model, read_config
+from weedling.utils.batches.store import LoadSettings
 from weedling.utils.boxes import IGNORE, to_centred, to_corners
-from weedling.utils.data.cache import photo_cache
-from weedling.utils.data.records import Record
-from weedling.utils.data.store import Loading
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.evaluation.metrics import Evaluation
+from weedling.utils.imaging.cache import photo_cache
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.nms import Suppression, suppress
-from weedling.utils.metrics import Evaluation
+from weedling.utils.inference.nms import NmsSettings, non_max_suppression
 from weedling.utils.predictions import Predictions
 from weedling.utils.training.validation import Validator
 
@@ -31,7 +31,7 @@ NAMES, SIZE = ("a", "b", "c"), (400, 200)
 def scene(truth, classes, boxes, scores, found_classes):
     order = np.argsort(-np.array(scores))
     found = Detections(np.reshape(boxes, (-1, 4)) * 1.0, np.array(scores), np.array(found_classes, int), NAMES, SIZE)
-    return Record(Path(), np.reshape(truth, (-1, 4)) / (SIZE * 2), np.array(classes, int)), found[order]
+    return LabelledPhoto(Path(), np.reshape(truth, (-1, 4)) / (SIZE * 2), np.array(classes, int)), found[order]
 
 
 def evaluation(scenes):
@@ -97,7 +97,7 @@ def test_suppression_is_torchvisions(seed, most, agnostic, iou):
     scores, classes = torch.tensor(rows[:, 4:5] * rows[:, 5:]).max(1)
     kept = batched_nms(torch.tensor(to_corners(rows[:, :4])), scores, classes * (not agnostic), iou)
     kept = kept[scores[kept] > 0.1][:most].numpy()
-    found = np.column_stack(suppress(Predictions(rows), Suppression(0.1, iou, most, agnostic)))
+    found = np.column_stack(non_max_suppression(Predictions(rows), NmsSettings(0.1, iou, most, agnostic)))
     np.testing.assert_array_equal(found, np.c_[to_corners(rows[kept, :4]), scores[kept], classes[kept]])
 
 
@@ -121,22 +121,24 @@ def test_perfect_boxes_in_a_dense_photo_score_100(tmp_path, monkeypatch, count):
         def __call__(self, images):
             return rows[None].astype(np.float32)
 
-    monkeypatch.setattr("weedling.utils.scoring.open_backend", lambda *_: Perfect())
+    monkeypatch.setattr("weedling.utils.evaluation.job.open_backend", lambda *_: Perfect())
     data = write(tmp_path / "d.yaml", {"val": "images", "names": ["weed"]})
     assert run("val", "--noplots", weights="perfect.onnx", data=data)["AP"] == 1
 
     model = Model(read_config("yolov5n"), ("weed",), (1,), 512).eval()
     monkeypatch.setattr(type(model.head), "decode", lambda *_: torch.tensor(rows[None]).float())
     criterion = Mock(device=torch.device("cpu"), return_value=[torch.zeros(3)])
-    loading = Loading(512, criterion.device, 0, photo_cache(on_disk=False))
-    assert Validator([Record(image, boxes, np.zeros(count, int))], criterion, loading)(model)[0].figures["AP"] == 1
+    loading = LoadSettings(512, criterion.device, 0, photo_cache(on_disk=False))
+    assert (
+        Validator([LabelledPhoto(image, boxes, np.zeros(count, int))], criterion, loading)(model)[0].figures["AP"] == 1
+    )
 
 
 def test_scoring_19000_boxes_needs_no_table_of_all_pairs():
     boxes, count = grid(19_000, 4000)[0], 19_000
     scores = np.linspace(0.9, 0.1, 2 * count)  # Each plant is found, and then found again.
     found = Detections(np.tile(boxes * 4000, (2, 1)), scores, np.zeros(2 * count, int), NAMES, (4000, 4000))
-    result = Evaluation(NAMES, [Record(Path(), boxes, np.zeros(count, int))], [found])
+    result = Evaluation(NAMES, [LabelledPhoto(Path(), boxes, np.zeros(count, int))], [found])
     tracemalloc.start()
     outcome = result.figures["AP"], result.confusion(0)[0].tolist(), result.interval(2)
     peak = tracemalloc.get_traced_memory()[1]

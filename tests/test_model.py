@@ -16,7 +16,7 @@ from weedling.models.checkpoint import FORMAT_VERSION, load_model, save_checkpoi
 from weedling.models.transfer import transfer
 from weedling.models.yolo import Model, read_config
 from weedling.utils.errors import UserError
-from weedling.utils.images import read_image
+from weedling.utils.imaging.decoding import read_image
 
 COCO = [str(index) for index in range(80)]
 

@@ -17,8 +17,8 @@ from support import ROOT, fingerprint, photo, rows, shell, small_field, write
 
 from weedling.models import releases
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.division import divide
 from weedling.utils.data.fetching import unpack
+from weedling.utils.data.splits.split import split_dataset
 from weedling.utils.errors import UserError
 
 BOX = (20, 10, 60, 40)
@@ -32,7 +32,7 @@ def home():
 def first_rows(name):
     dataset = open_dataset(name)
     assert dataset.val and not set(dataset.val) & set(dataset.train + dataset.unlabeled)
-    return rows(dataset, divide(dataset, None, 0).labeled[0].image)
+    return rows(dataset, split_dataset(dataset, None, 0).labeled[0].image)
 
 
 def coco(names, categories):
@@ -130,8 +130,8 @@ def test_coco_folds_count_annotated_photos_by_id(home):
         del content["annotations"][1]
         write(home / f"coco/annotations/instances_{part}.json", content)
     write(home / "coco/COCO_supervision.txt", json.dumps({"1.0": {"0": [0], "1": [3, 1]}}))
-    division = divide(open_dataset("coco"), "1%", 1)
-    assert [record.image.name for record in division.labeled] == ["t2.jpg", "t4.jpg"] and len(division.unlabeled) == 4
+    split = split_dataset(open_dataset("coco"), "1%", 1)
+    assert [record.image.name for record in split.labeled] == ["t2.jpg", "t4.jpg"] and len(split.unlabeled) == 4
 
 
 def mask(file, value):

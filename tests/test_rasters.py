@@ -12,21 +12,21 @@ from PIL import Image
 from support import ROOT, opened, run, write
 
 import weedling
-from weedling.utils.data.cache import PhotoCache
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UnreadableImage, UserError
-from weedling.utils.images import (
-    as_picture,
+from weedling.utils.imaging.cache import PhotoCache
+from weedling.utils.imaging.decoding import (
     date_taken,
+    decode_any,
     gps_position,
     has_gaps,
     image_geometry,
     read_image,
     read_stored_values,
 )
-from weedling.utils.mapping.orthomosaic import Orthomosaic, is_orthomosaic
-from weedling.utils.rasters.bands import GREY
-from weedling.utils.tiles import windows
+from weedling.utils.imaging.rasters.bands import GREY
+from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic, is_orthomosaic
+from weedling.utils.imaging.tiles import windows
 
 rasterio = pytest.importorskip("rasterio")
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -66,7 +66,7 @@ def with_world_file(file, suffix=".wld"):
 def surveyed(file):
     """The pixels that detection sees window by window, which must be those of training, and which may be clean."""
     whole = read_image(file).pixels
-    np.testing.assert_array_equal(as_picture(str(file)).pixels, whole)
+    np.testing.assert_array_equal(decode_any(str(file)).pixels, whole)
     assert is_orthomosaic(file) and image_geometry(file)[0] == whole.shape[1::-1]
     with Orthomosaic(file) as mosaic:
         for left, top, right, bottom in (boxes := windows(mosaic.size, 64)):
@@ -110,7 +110,7 @@ def test_outliers_do_not_set_the_white_level(tmp_path, dtype, white, outlier):
         values[60, 60, 2], expected[60, 60, 2] = -0.05 * white, 0
     file = saved(tmp_path / "a.tif", values, dtype, photometric="RGB")
     assert_read_as(file, expected)
-    np.testing.assert_array_equal(as_picture(read_stored_values(file)).pixels, expected)
+    np.testing.assert_array_equal(decode_any(read_stored_values(file)).pixels, expected)
 
 
 def test_a_wide_coloured_glint_leaves_reflectance_alone(tmp_path):
@@ -278,7 +278,7 @@ def test_transparency_in_png_and_webp(tmp_path, name):
     Image.fromarray(SCENE).convert("RGBA").save(opaque := tmp_path / "opaque.png")
     assert has_gaps(file) and not has_gaps(opaque) and not is_orthomosaic(file)
     for source in (file, Image.open(file), rgba):
-        np.testing.assert_array_equal(as_picture(source).pixels, HOLED)
+        np.testing.assert_array_equal(decode_any(source).pixels, HOLED)
     assert_read_as(with_world_file(file), HOLED, HOLE)
 
 
@@ -287,7 +287,7 @@ def test_fill_is_blank_only_in_mosaics_and_padding_is_not_alpha(tmp_path):
     pixels[fill], pixels[50:53, 50:53] = 255, 0
     np.testing.assert_array_equal(read_image(saved(tmp_path / "photo.tif", pixels, place={})).pixels, pixels)
     assert_read_as(saved(tmp_path / "a.tif", pixels, nodata=0), np.where(fill[..., None], GREY, pixels), fill)
-    np.testing.assert_array_equal(as_picture(np.pad(SCENE, ((0, 0), (0, 0), (0, 1)))).pixels, SCENE)
+    np.testing.assert_array_equal(decode_any(np.pad(SCENE, ((0, 0), (0, 0), (0, 1)))).pixels, SCENE)
 
 
 @pytest.mark.parametrize(
@@ -443,7 +443,7 @@ def test_the_reported_mosaics_give_one_map(trained):
 def test_the_reported_band_by_band_tiles_are_exact(name):
     folder = FAULTS / "planar-16bit-tiff"
     for source in (folder / name, Image.open(folder / name)):
-        np.testing.assert_array_equal(as_picture(source).pixels, read_image(folder / "right.png").pixels)
+        np.testing.assert_array_equal(decode_any(source).pixels, read_image(folder / "right.png").pixels)
 
 
 def test_float_tiles_train_as_they_are_detected(tmp_path, trained):

@@ -17,9 +17,9 @@ from support import ROOT, run, write
 import weedling
 from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.utils.errors import UserError
-from weedling.utils.images import read_image
-from weedling.utils.inference import video
-from weedling.utils.inference.video import Live, Video, VideoWriter, is_live
+from weedling.utils.imaging import video
+from weedling.utils.imaging.decoding import read_image
+from weedling.utils.imaging.video import Live, Video, VideoWriter, is_live
 
 
 def film(file, frames):

@@ -11,13 +11,13 @@ from support import fingerprint, opened, photo, run, write
 from weedling.models.checkpoint import load_model
 from weedling.utils.data.audit import audit
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.division import divide
 from weedling.utils.data.fingerprints import fingerprints
-from weedling.utils.data.kept_splits import Earlier
-from weedling.utils.data.photo_sets import PhotoSets
+from weedling.utils.data.runs import saved_lists
+from weedling.utils.data.splits.kept import EarlierRuns
+from weedling.utils.data.splits.photo_sets import PhotoSets
+from weedling.utils.data.splits.split import split_dataset
 from weedling.utils.data.synthetic import NAMES, write_field
 from weedling.utils.errors import UserError
-from weedling.utils.runs import saved_lists
 
 BOX = "1 0.5 0.5 0.4 0.4\n"
 SHORT = "--steps 2 --noplots --device cpu"
@@ -43,13 +43,13 @@ def numbered(numbers):
 
 def begin(data, project="runs/train", semi_supervised=False, note=None):
     """What a run does before it trains. Returns the names of its training and validation photos, and its note."""
-    dataset = open_dataset(str(data), earlier=Earlier.of(project, "start.pt" if note else "", note))
-    division = divide(dataset, None, 0, semi_supervised)
+    dataset = open_dataset(str(data), earlier=EarlierRuns.of(project, "start.pt" if note else "", note))
+    split = split_dataset(dataset, None, 0, semi_supervised)
     folder = Path(project) / f"exp{len(list(Path(project).glob('*')))}"
-    division.save(folder)
+    split.save(folder)
     write(folder / "opt.yaml", {"data": str(dataset.file)})
-    trained = [record.image for record in division.labeled] + (division.unlabeled if semi_supervised else [])
-    return {file.name for file in trained}, {record.image.name for record in division.val}, division.photos.note()
+    trained = [record.image for record in split.labeled] + (split.unlabeled if semi_supervised else [])
+    return {file.name for file in trained}, {record.image.name for record in split.val}, split.photos.note()
 
 
 @pytest.mark.parametrize("semi_supervised", [False, True])
@@ -137,15 +137,18 @@ def test_labelled_copies_of_validation_photos_are_not_trained_on(tmp_path):
     add(tmp_path, ["train/a.jpg", "train/copy.jpg", "val/held.jpg"])
     dataset = opened(tmp_path)
     shutil.copy(tmp_path / "images/val/held.jpg", tmp_path / "images/train/copy.jpg")
-    division = divide(dataset, None, 0)
-    assert [record.image.name for record in division.labeled] == ["a.jpg"] and not division.unlabeled
+    split = split_dataset(dataset, None, 0)
+    assert [record.image.name for record in split.labeled] == ["a.jpg"] and not split.unlabeled
 
 
 def test_a_class_that_validation_lacks_is_named(tmp_path):
     add(tmp_path, ["train/a.jpg", "val/held.jpg"])
     write(tmp_path / "labels/train/a.txt", BOX + "0 0.2 0.2 0.3 0.3")
     dataset = opened(tmp_path)
-    assert "validation photos have no box of crop," in audit(divide(dataset, None, 0), dataset.names, 64, 64, False)[0]
+    assert (
+        "validation photos have no box of crop,"
+        in audit(split_dataset(dataset, None, 0), dataset.names, 64, 64, False)[0]
+    )
 
 
 def test_a_tiled_round_is_compared_on_whole_photos_and_names_an_unscored_class(trained, tmp_path, capsys):

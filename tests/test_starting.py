@@ -10,9 +10,9 @@ from support import interrupted, run, small_field, weights_of, write
 from weedling.models.checkpoint import load_checkpoint, load_model, save_checkpoint
 from weedling.models.metadata import TrainingNotes
 from weedling.models.yolo import Model, read_config
-from weedling.utils.data.tiling import Tiling
+from weedling.utils.batches.tiling import Tiling
 from weedling.utils.errors import UserError
-from weedling.utils.images import read_image
+from weedling.utils.imaging.decoding import read_image
 from weedling.utils.training.loop import Loop
 
 RUN = Path("runs/train/exp")
@@ -131,11 +131,9 @@ def test_resumed_tiles_show_their_own_labels_after_a_photo_is_lost(trained, tmp_
 
     def noted(self, pixels):
         write_tiles(self, pixels)
-        tiles = [tile for tile in self.division.labeled if len(tile.boxes)]
+        tiles = [tile for tile in self.split.labeled if len(tile.boxes)]
         seen.append({tile.boxes.tobytes(): read_image(tile.image).pixels.tobytes() for tile in tiles})
-        assert not self.division.unlabeled and len(list(RUN.glob(".tiles/*"))) == len(
-            self.division.labeled + self.division.val
-        )
+        assert not self.split.unlabeled and len(list(RUN.glob(".tiles/*"))) == len(self.split.labeled + self.split.val)
 
     monkeypatch.setattr(Tiling, "write", noted)
     with interrupted(at=1):

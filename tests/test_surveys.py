@@ -24,16 +24,17 @@ from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.models.metadata import TrainingNotes
 from weedling.utils.boxes import intersection, to_centred
 from weedling.utils.data.synthetic import draw_scene
+from weedling.utils.detection import job
+from weedling.utils.detection.outputs import Outputs
 from weedling.utils.errors import UserError
-from weedling.utils.inference import backends, job
+from weedling.utils.imaging.rasters.ground import LocalPlane
+from weedling.utils.imaging.tiles import merge, overlap_test, windows
+from weedling.utils.imaging.video import Video, VideoWriter
+from weedling.utils.inference import backends
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.nms import Suppression, suppress
-from weedling.utils.inference.outputs import Outputs
-from weedling.utils.inference.video import Video, VideoWriter
-from weedling.utils.mapping.ground import Plane
+from weedling.utils.inference.nms import NmsSettings, non_max_suppression
 from weedling.utils.mapping.spray_map import SprayMap
 from weedling.utils.predictions import Predictions
-from weedling.utils.tiles import merge, overlap_test, windows
 
 SURVEY = "--weights x --save-geojson --position-error 0.05 --buffer 0.05 --cell 0.25 --workers 0"
 TRAINED = (15.0, 20.0, 25.0)  # Plant sizes, in a 128 px training photo
@@ -84,7 +85,7 @@ def test_a_tile_that_reached_max_det_is_not_clean(use, tmp_path, capsys, caption
 def test_a_photo_that_reached_max_det_is_not_clean(use, tmp_path, caplog):
     use(Squares())
     located(file := tmp_path / "a.jpg", scene((128, 96), (8, 8, 32, 32, 0), (48, 8, 72, 32, 0)), 0.0)
-    point = Plane(-60.25, -33.5).to_degrees(np.array([(0.1, 0.1)]))
+    point = LocalPlane(-60.25, -33.5).to_degrees(np.array([(0.1, 0.1)]))
     for most, status in ((3, "clean"), (2, "not surveyed")):
         assert statuses_at(run("detect", f"{SURVEY} --footprint 3", source=file, max_det=most), point) == [status]
     assert weedling.load("x", max_det=2)(file).unsurveyed.tolist() == [[0, 0, 128, 96]] and "limit of 2" in caplog.text
@@ -342,7 +343,7 @@ def test_a_missing_package_is_named_before_any_work(use, tmp_path, monkeypatch, 
 def test_detecting_and_mapping_import_none_of_trainings_packages():
     absent = ["torch", "torchvision", "timm", "hotcoco", "defusedxml", "py7zr", "onnx", "platformdirs", "rasterio"]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
-    program += "import weedling.utils.inference.job, weedling.utils.plots"
+    program += "import weedling.utils.detection.job, weedling.utils.evaluation.plots"
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)
 
 
@@ -353,7 +354,10 @@ def test_19000_boxes_are_suppressed_and_merged_in_little_memory():
     tiles = windows((2900, 2900), 2880)  # Four tiles that all show every plant
     found = [np.column_stack([boxes + shift, np.full(19_000, 0.9), np.zeros(19_000)]) for shift in range(-1, 3)]
     tracemalloc.start()
-    kept, merged = suppress(Predictions(rows), Suppression(max_det=20_000))[0], merge(tiles, found, np.ones(4, bool))
+    kept, merged = (
+        non_max_suppression(Predictions(rows), NmsSettings(max_det=20_000))[0],
+        merge(tiles, found, np.ones(4, bool)),
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert len(kept) == len(merged) == 19_000 and peak < 200e6

@@ -13,20 +13,20 @@ from squares import Squares, located, scene, statuses_at
 from support import fingerprint, run, write
 
 import weedling
+from weedling.utils.batches.tiling import Tiling
 from weedling.utils.boxes import IGNORE, to_centred
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.division import Division
-from weedling.utils.data.records import Record
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.data.splits.split import Split
 from weedling.utils.data.synthetic import write_field
-from weedling.utils.data.tiling import Tiling
+from weedling.utils.detection import job
 from weedling.utils.errors import UserError
-from weedling.utils.images import read_image
-from weedling.utils.inference import job
+from weedling.utils.evaluation.job import evaluate
+from weedling.utils.imaging.decoding import read_image
+from weedling.utils.imaging.rasters.ground import LocalPlane
+from weedling.utils.imaging.tiles import windows
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.tiling import TiledDetector
-from weedling.utils.mapping.ground import Plane
-from weedling.utils.scoring import evaluate
-from weedling.utils.tiles import windows
 
 
 @pytest.fixture
@@ -61,11 +61,11 @@ def test_small_and_blank_frames_work(size):
 def test_training_tiles_keep_their_plants_boxes_and_scale(tmp_path, size):
     box = np.array([120, 40, 150, 80]) if size[0] < 200 else np.array([190, 40, 240, 80])
     Image.fromarray(scene(size, (*box, 1))).save(file := tmp_path / "a.png")
-    record = Record(file, box[None] / (size * 2), np.array([1]))
-    tiling = Tiling(Division([record], [file], [], {}), 200, tmp_path / "tiles")
+    record = LabelledPhoto(file, box[None] / (size * 2), np.array([1]))
+    tiling = Tiling(Split([record], [file], [], {}), 200, tmp_path / "tiles")
     tiling.write(100)
-    assert len(tiling.division.unlabeled) == len(tiling.division.labeled) == len(windows(size, 200))
-    for tile in tiling.division.labeled:
+    assert len(tiling.split.unlabeled) == len(tiling.split.labeled) == len(windows(size, 200))
+    for tile in tiling.split.labeled:
         pixels = read_image(tile.image).pixels
         x, y, w, h = cv2.boundingRect((pixels[..., 1] > 180).astype(np.uint8))
         assert max(pixels.shape) == 100 and len(tile.boxes) == bool(w)
@@ -129,9 +129,9 @@ def test_a_southern_orthomosaic_is_mapped_to_the_pixel(squares, tmp_path, dtype,
     folder = run("detect", "--save-geojson --save-crop --cell 0.5 --position-error 2 --weights x", source=file)
     features = json.loads((folder / "detections.geojson").read_text())["features"]
     true = degrees(to_centred(np.array(plants, float)[:, :4])[:, :2])
-    found = Plane(*true[0]).to_metres(np.array([each["geometry"]["coordinates"] for each in features]))
+    found = LocalPlane(*true[0]).to_metres(np.array([each["geometry"]["coordinates"] for each in features]))
     assert len(found) == 3 and {each["properties"]["position"] for each in features} == {"geotiff"}
-    assert all(np.hypot(*(found - point).T).min() < 0.05 for point in Plane(*true[0]).to_metres(true))
+    assert all(np.hypot(*(found - point).T).min() < 0.05 for point in LocalPlane(*true[0]).to_metres(true))
     places = {(105, 105): "spray", (143, 105): "spray", (175, 105): "clean", (410, 100): "clean"}
     places |= {(700, 400): "not surveyed", (502, 400): "not surveyed", (400, -3): "not surveyed"}
     assert statuses_at(folder, degrees(list(places))) == list(places.values())
@@ -146,7 +146,7 @@ def test_photos_are_placed_by_their_gps_and_are_never_taken_for_clean_ground(squ
     content, printed = json.loads((folder / "detections.geojson").read_text()), capsys.readouterr().out
     assert [each["geometry"]["coordinates"] for each in content["features"]] == [[-60.25, -33.5005], [-60.25, -33.5]]
     assert "not where the plant is" in content["note"] and "nowhere.jpg" in printed.partition("no position")[2]
-    points = Plane(-60.25, -33.5).to_degrees(np.array([(0, 7.9), (7.9, 0), (0, -12), (0.2, -55.4)]))
+    points = LocalPlane(-60.25, -33.5).to_degrees(np.array([(0, 7.9), (7.9, 0), (0, -12), (0.2, -55.4)]))
     assert statuses_at(folder, points) == ["spray", "spray", "not surveyed", "not surveyed"]
     run("detect", "--save-geojson --weights x --exist-ok --footprint 20 --position-error 1", source=tmp_path / "in")
     assert statuses_at(folder, points)[3] == "clean"

@@ -11,16 +11,16 @@ from support import fingerprint, run, small_field, weights_of, write
 
 from weedling.models.checkpoint import load_checkpoint, load_model
 from weedling.models.yolo import Model, read_config
-from weedling.utils.data.targets import Targets
+from weedling.utils.batches.targets import Targets
 from weedling.utils.errors import UserError
+from weedling.utils.ssod.monitor import TeacherMonitor
 from weedling.utils.ssod.teacher import Teacher
-from weedling.utils.ssod.watch import Watch
-from weedling.utils.training.anchors import coverage, refit
+from weedling.utils.training.anchors import best_possible_recall, refit
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.objective import Supervised
-from weedling.utils.training.recipe import Averaging, Optimiser
-from weedling.utils.training.schedule import Clock, learning_rate
+from weedling.utils.training.recipe import EmaSettings, OptimiserSettings
+from weedling.utils.training.schedule import RunClock, learning_rate
 
 RUN = Path("runs/train/exp")
 LAST = RUN / "weights/last.pt"
@@ -117,7 +117,7 @@ def test_a_silent_teacher_is_reported_with_one_class(train, capsys):
 
 
 def test_a_teacher_that_loses_a_class_is_reported():
-    watch = Watch(["crop", "weed", "rare"], np.array([1, 1, 0.01]), 2)
+    watch = TeacherMonitor(["crop", "weed", "rare"], np.array([1, 1, 0.01]), 2)
     watch.count(100, np.zeros(100, int), np.ones(100, bool))
     watch.check(7)
     assert not watch.silent and "silent on weed at step 7" in watch.warnings["classes"]
@@ -165,7 +165,7 @@ def test_divergence_stops_the_run(train):
 def test_the_teacher_averages_weights_and_statistics_and_predicting_leaves_it_alone():
     student = Model(read_config("yolov5n"), "ab").to(memory_format=torch.channels_last)
     before = {key: value.clone() for key, value in student.state_dict().items()}
-    average = MovingAverage(student, Averaging(decay=0.999, window=0.1))
+    average = MovingAverage(student, EmaSettings(decay=0.999, window=0.1))
     average.model(torch.rand(2, 3, 64, 64))
     torch.testing.assert_close(average.model.state_dict(), before, rtol=0, atol=0)
     for tensor in student.state_dict().values():
@@ -177,7 +177,7 @@ def test_the_teacher_averages_weights_and_statistics_and_predicting_leaves_it_al
 
 
 def test_the_learning_rate_warms_up_and_falls():
-    settings = Optimiser("SGD", 0.01, 0.1, False, 0.9, 0, 100, 10)
+    settings = OptimiserSettings("SGD", 0.01, 0.1, False, 0.9, 0, 100, 10)
     rates = [learning_rate(settings, step, step / 2000) for step in (0, 1000, 2000)]
     assert rates == pytest.approx([0.0001, 0.0055, 0.001])
     assert learning_rate(settings, 2, 0.1) == pytest.approx(0.0091)  # A short run warms up in a tenth of its steps.
@@ -195,7 +195,7 @@ def test_length_in_epochs_and_minutes(field, trained_yolov5):
 def test_a_timed_run_fits_its_budget_when_validation_is_slow(monkeypatch):
     now, validations = [0.0], 0
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    clock = Clock(None, 100)
+    clock = RunClock(None, 100)
     while clock.progress < 1:
         now[0] += 0.5
         clock.tick()
@@ -216,7 +216,7 @@ def test_anchors_are_fitted_only_when_they_miss():
     anchors = np.reshape(read_config("yolov5n")["anchors"], (9, 2))
     usual, thin = (np.random.default_rng(0).uniform(*bounds, (100, 2)) for bounds in ((20, 90), ((3, 100), (6, 200))))
     assert refit(usual, anchors, 4) is None
-    assert coverage(thin, anchors, 4) < 0.5 and coverage(thin, refit(thin, anchors, 4), 4) == 1
+    assert best_possible_recall(thin, anchors, 4) < 0.5 and best_possible_recall(thin, refit(thin, anchors, 4), 4) == 1
 
 
 def test_no_labelled_box_stops_before_training(train, tmp_path):

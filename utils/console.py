@@ -28,7 +28,7 @@ def progress(items: Iterable[Any] | None, label: str, **settings: Any) -> tqdm:
     return tqdm(items, label, mininterval=interval, maxinterval=60, dynamic_ncols=True, leave=False, **settings)
 
 
-def some(items: Sequence[object], most: int = 5) -> str:
+def first_few(items: Sequence[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(map(str, items[:most])) + more

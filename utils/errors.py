@@ -14,7 +14,7 @@ class UnreadableImage(UserError):
     """A photo that can't be decoded. A batch of photos goes on without it."""
 
 
-def attempt(job: Callable[..., Result], *arguments: Any) -> Result | UserError:
+def result_or_error(job: Callable[..., Result], *arguments: Any) -> Result | UserError:
     """The job's result, or its error, for a batch that goes on after a bad file."""
     try:
         return job(*arguments)

@@ -20,7 +20,7 @@ def read_text(file: Path) -> str:
         raise UserError(f"Can't read {file}: {error.strerror}.") from None
 
 
-def write_whole(file: Path, content: str | bytes | memoryview) -> None:
+def write_atomic(file: Path, content: str | bytes | memoryview) -> None:
     """Write aside and then rename, so that a crash or a full disk leaves the previous file as it was."""
     file.parent.mkdir(parents=True, exist_ok=True)
     aside = file.with_name(f".{file.name}.part")
@@ -68,4 +68,4 @@ def write_skipped(folder: Path, skipped: Mapping[Path, str]) -> None:
     """skipped.txt lists the photos that could not be read, with the reasons, when there are any."""
     (folder / "skipped.txt").unlink(missing_ok=True)
     if skipped:
-        write_whole(folder / "skipped.txt", "".join(f"{file}\t{why}\n" for file, why in sorted(skipped.items())))
+        write_atomic(folder / "skipped.txt", "".join(f"{file}\t{why}\n" for file, why in sorted(skipped.items())))

@@ -3,7 +3,7 @@
 import numpy as np
 
 
-def matching(keys: np.ndarray, rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def equal_pairs(keys: np.ndarray, rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every pair of places at which the two hold the same value."""
     return within(keys, keys, rising)
 

@@ -15,7 +15,9 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def ahead(job: Callable[[Item], Result], items: Iterable[Item], workers: int = 8, depth: int = 0) -> Iterator[Result]:
+def threaded_map(
+    job: Callable[[Item], Result], items: Iterable[Item], workers: int = 8, depth: int = 0
+) -> Iterator[Result]:
     """`map`, in order, with up to `depth` results being made meanwhile. With no workers it is `map`."""
     workers = min(workers, cores())
     if workers == 0:
@@ -40,7 +42,7 @@ def batched(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
         yield batch
 
 
-def spread(items: list[Item], most: int) -> list[Item]:
+def evenly_spaced(items: list[Item], most: int) -> list[Item]:
     """At most `most` of the items, evenly spaced."""
     return items if len(items) <= most else [items[index * len(items) // most] for index in range(most)]
 

@@ -34,7 +34,7 @@ loss:
 # The average spans `window` of the steps so far, until that reaches `decay`.
 ema: {decay: 0.999, window: 0.1}
 
-# utils/data/augment.py explains each key. A few photos are soon learnt by heart, so this is stronger than YOLOv5's,
+# utils/batches/augment.py explains each key. A few photos are soon learnt by heart, so this is stronger than YOLOv5's,
 # which is {mosaic: 1, scale: 0.5, hsv_h: 0.015} with the last four at 0.
 augment:
   mosaic: 0.4

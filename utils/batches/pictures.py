@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from weedling.utils.data.augment import Views
-from weedling.utils.drawing import captions, save_sheet, sheet_cell
+from weedling.utils.batches.augment import AugmentedBatch
+from weedling.utils.imaging.drawing import captions, save_sheet, sheet_cell
 
 IMAGES_SHOWN = 9  # Of each batch
 
 
-def save_batches(file: Path, batches: Sequence[Views], names: Sequence[str]) -> None:
+def save_batches(file: Path, batches: Sequence[AugmentedBatch], names: Sequence[str]) -> None:
     cells = []
     for batch in batches:
         images = (batch.images[:IMAGES_SHOWN] * 255).byte().permute(0, 2, 3, 1).cpu().numpy()

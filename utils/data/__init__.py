@@ -1,1 +1,1 @@
-"""From files to training views."""
+"""Reading datasets: their YAML, photos, annotations and splits."""

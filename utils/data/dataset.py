@@ -8,46 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from weedling.utils.boxes import IGNORE
+from weedling.utils.class_names import Classes
 from weedling.utils.console import warn
 from weedling.utils.data.annotations.class_files import class_files
-from weedling.utils.data.annotations.classes import Classes
 from weedling.utils.data.annotations.filenames import folder_of, masks_among
-from weedling.utils.data.annotations.finding import Found, beside, find_labels
+from weedling.utils.data.annotations.finding import FoundLabels, beside, find_labels
 from weedling.utils.data.annotations.labels import Labels
-from weedling.utils.data.kept_splits import NO_MODEL, Earlier, Split
 from weedling.utils.data.listing import list_photos, listed_in_yaml, walk
 from weedling.utils.data.locating import expand, find_root, locate, names_dataset, not_found
-from weedling.utils.data.records import Annotations, Record
-from weedling.utils.data.separation import separated
+from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.spec import PARTS, Spec, read_spec
+from weedling.utils.data.splits.kept import NO_MODEL, EarlierRuns
+from weedling.utils.data.splits.parts import Dataset
+from weedling.utils.data.splits.separation import separated
 from weedling.utils.errors import UserError
 
 
-@dataclass(frozen=True)
-class Dataset:
-    spec: Spec
-    root: Path
-    names: tuple[str, ...]
-    train: list[Path]  # Photos whose labels training may use, if they have any
-    unlabeled: list[Path]  # Photos whose labels it may not
-    val: list[Path]
-    test: list[Path]
-    annotations: Annotations
-    folders: frozenset[Path]  # Where its photos and labels are. Nothing is ever written there.
-    own_split: bool = False  # Whether `val` was held out of the training photos, for want of one in the YAML
-    split: Split | None = None  # That split, for later runs to keep
-    earlier: Earlier = NO_MODEL
-
-    @property
-    def file(self) -> Path:
-        return self.spec.file
-
-    @property
-    def synthetic(self) -> bool:
-        return self.spec.synthetic
-
-
-def open_dataset(name: str, download: bool = False, names: Sequence[str] = (), earlier: Earlier = NO_MODEL) -> Dataset:
+def open_dataset(
+    name: str, download: bool = False, names: Sequence[str] = (), earlier: EarlierRuns = NO_MODEL
+) -> Dataset:
     """`names` are the classes to use if the YAML gives none. A resumed run passes those that it began with."""
     spec = read_spec(name)
     return separated(_open(replace(spec, names=spec.names or list(names)), download, may_borrow=True), earlier)
@@ -146,7 +125,7 @@ def _a_mask(photos: list[Path], places: list[Path]) -> Path | None:
 
 
 def _declared_names(
-    found: Found, label_folders: Iterable[str], root: Path, spec: Spec, lenders: Iterable[Dataset]
+    found: FoundLabels, label_folders: Iterable[str], root: Path, spec: Spec, lenders: Iterable[Dataset]
 ) -> list[str]:
     """The classes of a dataset whose YAML has no `names`."""
     named = {*spec.ignore, *spec.drop, *(alias for aliases in spec.aliases.values() for alias in aliases)}
@@ -169,7 +148,7 @@ class _Borrowed:
     def has(self, image: Path) -> bool:
         return (self.lenders[image].annotations if image in self.lenders else self.own).has(image)
 
-    def read(self, image: Path) -> Record:
+    def read(self, image: Path) -> LabelledPhoto:
         if (lender := self.lenders.get(image)) is None:
             return self.own.read(image)
         record = lender.annotations.read(image)
@@ -177,4 +156,4 @@ class _Borrowed:
             i if i == IGNORE else self.own.classes.resolve(lender.names[i], str(lender.file)) for i in record.classes
         ]
         kept = [place for place, index in enumerate(resolved) if index is not None]
-        return Record(image, record.boxes[kept], np.array([resolved[place] for place in kept], np.int64))
+        return LabelledPhoto(image, record.boxes[kept], np.array([resolved[place] for place in kept], np.int64))

@@ -12,10 +12,10 @@ import cv2
 import numpy as np
 
 from weedling.utils.errors import UserError
-from weedling.utils.images import read_image
-from weedling.utils.inference.letterbox import letterbox
-from weedling.utils.joining import matching
-from weedling.utils.parallel import ahead
+from weedling.utils.imaging.decoding import read_image
+from weedling.utils.imaging.letterbox import letterbox
+from weedling.utils.joining import equal_pairs
+from weedling.utils.parallel import threaded_map
 
 SIDE = 192
 FEATURES = 200
@@ -44,17 +44,17 @@ def near_duplicates(photos: Sequence[Path], others: Sequence[Path]) -> dict[Path
 
     def twin(photo: Path) -> Path | None:
         for features in _features(photo, mirrors=(False, True)):
-            key, hits = matching(features.keys(), table)
+            key, hits = equal_pairs(features.keys(), table)
             votes = np.bincount(owners[hits], 1 / np.bincount(key)[key], len(others))
             for index in np.argsort(-votes)[:CANDIDATES]:
                 if _same_ground(features, known[index]):
                     return others[index]
         return None
 
-    return {photo: other for photo, other in zip(photos, ahead(twin, photos), strict=True) if other}
+    return {photo: other for photo, other in zip(photos, threaded_map(twin, photos), strict=True) if other}
 
 
-class Grounds:
+class DistinctPhotos:
     """Photos that all show different ground."""
 
     def __init__(self, photos: Sequence[Path]) -> None:
@@ -69,7 +69,7 @@ class Grounds:
 
 
 def _unmirrored(photos: Sequence[Path]) -> list[Features]:
-    return [sides[0] for sides in ahead(lambda photo: _features(photo, mirrors=(False,)), photos)]
+    return [sides[0] for sides in threaded_map(lambda photo: _features(photo, mirrors=(False,)), photos)]
 
 
 def _features(photo: Path, mirrors: Sequence[bool]) -> list[Features]:

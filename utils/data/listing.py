@@ -9,7 +9,7 @@ from pathlib import Path
 
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text
-from weedling.utils.images import SUFFIXES
+from weedling.utils.imaging.decoding import SUFFIXES
 from weedling.utils.yamls import read_yaml
 
 LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")

@@ -12,7 +12,7 @@ ONE_CLASS = ("plant",)  # The names under --single-cls
 
 
 @dataclass(frozen=True, eq=False)
-class Record:
+class LabelledPhoto:
     """A labelled photo. No boxes means that someone looked and found no plants."""
 
     image: Path
@@ -26,14 +26,14 @@ class Annotations(Protocol):
     def has(self, image: Path) -> bool:
         """Whether the photo is labelled. The answer never depends on what its labels say."""
 
-    def read(self, image: Path) -> Record:
+    def read(self, image: Path) -> LabelledPhoto:
         """A labelled photo's record. A broken label is an error, never an empty record."""
 
 
-def class_counts(records: list[Record], classes: int) -> np.ndarray:
+def class_counts(records: list[LabelledPhoto], classes: int) -> np.ndarray:
     found = np.concatenate([np.zeros(0, np.int64), *(record.classes for record in records)])
     return np.bincount(found[found != IGNORE], minlength=classes)
 
 
-def as_one_class(records: list[Record]) -> list[Record]:
+def as_one_class(records: list[LabelledPhoto]) -> list[LabelledPhoto]:
     return [replace(record, classes=np.where(record.classes == IGNORE, IGNORE, 0)) for record in records]

@@ -7,8 +7,8 @@ import cv2
 import numpy as np
 import yaml
 
-from weedling.utils.files import user_cache, write_whole
-from weedling.utils.images import write_image
+from weedling.utils.files import user_cache, write_atomic
+from weedling.utils.imaging.decoding import write_image
 from weedling.utils.inference.detections import Detections
 
 NAMES = ("crop", "broadleaf_weed", "grass_weed")
@@ -27,9 +27,9 @@ def write_field(folder: Path, train: int, val: int, size: tuple[int, int] = (256
         for index in range(count):
             pixels, plants = draw_scene(size, np.random.default_rng([seed, part, index]))
             write_image(folder / "images" / split / f"{split}_{index:05}.jpg", pixels)
-            write_whole(folder / "labels" / split / f"{split}_{index:05}.txt", plants.yolo_rows())
+            write_atomic(folder / "labels" / split / f"{split}_{index:05}.txt", plants.yolo_rows())
     content = {"train": "images/train", "val": "images/val", "names": list(NAMES), "synthetic": True}
-    write_whole(folder / "field.yaml", yaml.safe_dump(content, sort_keys=False))
+    write_atomic(folder / "field.yaml", yaml.safe_dump(content, sort_keys=False))
     return folder / "field.yaml"
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from weedling.utils.data.dataset import Dataset
-from weedling.utils.data.division import read_records
+from weedling.utils.data.splits.parts import Dataset
+from weedling.utils.data.splits.split import read_records
+from weedling.utils.evaluation.job import evaluate
+from weedling.utils.evaluation.metrics import validation_nms
 from weedling.utils.inference.backends import Backend, open_backend, predict
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.scale import with_tiles
-from weedling.utils.metrics import validation_suppression
 from weedling.utils.predictions import Predictions
-from weedling.utils.scoring import evaluate
 
 LIKELIEST = 20  # Rows a photo whose boxes are compared
 
@@ -52,8 +52,8 @@ def measure(model: Backend | Path, device: str, images: np.ndarray, dataset: Dat
     rows, milliseconds = predict(backend, images), latency(backend, images)
     if not dataset:
         return Measurement(rows, milliseconds, None)
-    suppression = validation_suppression(read_records(dataset, dataset.val, {}))
-    detector = Detector(backend, [side // backend.info.scale for side in images.shape[1:3]], suppression)
+    nms = validation_nms(read_records(dataset, dataset.val, {}))
+    detector = Detector(backend, [side // backend.info.scale for side in images.shape[1:3]], nms)
     return Measurement(rows, milliseconds, evaluate(with_tiles(detector, None), dataset, "val", {}).figures["AP"])
 
 

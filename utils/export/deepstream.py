@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from weedling.utils.files import write_whole
+from weedling.utils.files import write_atomic
 from weedling.utils.inference.checksums import sha256
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.nms import Suppression
+from weedling.utils.inference.nms import NmsSettings
 
 
 def write_deepstream_files(model: Path, info: ModelInfo) -> str:
@@ -15,8 +15,8 @@ def write_deepstream_files(model: Path, info: ModelInfo) -> str:
     engine that it builds under one name. So the name in the configuration holds the ONNX file's checksum.
     """
     labels, config = model.with_name("labels.txt"), model.with_name(f"config_infer_primary_{model.stem}.txt")
-    write_whole(labels, "".join(f"{' '.join(name.replace(';', ',').split())}\n" for name in info.names))
-    batch, defaults = info.batch or 1, Suppression()
+    write_atomic(labels, "".join(f"{' '.join(name.replace(';', ',').split())}\n" for name in info.names))
+    batch, defaults = info.batch or 1, NmsSettings()
     built = f"model_b{batch}_gpu0_{info.precision}.engine"
     engine = f"{model.stem}_{sha256(model)[:8]}_{built}"
     sections: dict[str, dict[str, object]] = {
@@ -48,7 +48,7 @@ def write_deepstream_files(model: Path, info: ModelInfo) -> str:
         },
     }
     blocks = (f"[{name}]\n" + "".join(f"{k}={v}\n" for k, v in keys.items()) for name, keys in sections.items())
-    write_whole(config, "\n".join(blocks))
+    write_atomic(config, "\n".join(blocks))
     return (
         f"For DeepStream-Yolo: {config.name} and {labels.name}. Its first start builds {built}. Rename that to "
         f"{engine}, beside the configuration, so that later starts load it."

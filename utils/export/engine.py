@@ -11,7 +11,7 @@ import onnx
 
 from weedling.utils.errors import UserError
 from weedling.utils.export.graph import INPUT, body
-from weedling.utils.files import user_cache, write_whole
+from weedling.utils.files import user_cache, write_atomic
 from weedling.utils.inference.checksums import add_checksums
 from weedling.utils.inference.cuda import Gpu
 from weedling.utils.inference.info import ModelInfo
@@ -60,10 +60,10 @@ class EngineBuilder:
         engine = builder.build_serialized_network(network, config)
         if engine is None:
             raise UserError("TensorRT could not build the engine; its own message is above. Try another --workspace.")
-        write_whole(file, memoryview(engine))
+        write_atomic(file, memoryview(engine))
         info.save(metadata_file(file), tensorrt=trt.__version__, gpu=self.gpu.name, max_batch=self.max_batch)
         add_checksums(metadata_file(file), [file], source)
-        write_whole(self.cache, memoryview(config.get_timing_cache().serialize()))
+        write_atomic(self.cache, memoryview(config.get_timing_cache().serialize()))
 
     def _set_precision(self, network: Any, config: Any, model: onnx.ModelProto, precision: str) -> None:
         """Version 8 ignores a graph's types unless it is told to obey them."""

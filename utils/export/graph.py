@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto, helper, numpy_helper
 
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
+from weedling.utils.files import write_atomic
 from weedling.utils.inference.checksums import BLANK, read_verified, with_checksum
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.optional import require
@@ -31,14 +31,14 @@ def write_graph(model: onnx.ModelProto, file: Path, source: str) -> None:
     helper.set_model_props(
         model, {"checksum": BLANK, "source": source} | {entry.key: entry.value for entry in model.metadata_props}
     )
-    write_whole(file, with_checksum(model.SerializeToString()))
+    write_atomic(file, with_checksum(model.SerializeToString()))
 
 
 def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
     return require("onnxslim", "--simplify").slim(model)
 
 
-def labelled(model: onnx.ModelProto, info: ModelInfo) -> onnx.ModelProto:
+def with_metadata(model: onnx.ModelProto, info: ModelInfo) -> onnx.ModelProto:
     helper.set_model_props(model, {key: str(value) for key, value in info.metadata().items()})
     return model
 
@@ -102,7 +102,7 @@ def to_half(original: onnx.ModelProto, info: ModelInfo) -> tuple[onnx.ModelProto
             ordered.append(helper.make_node("Cast", [f"{name}_half"], [name], f"{name}_to_float", to=TensorProto.FLOAT))
     graph.CopyFrom(_pruned(graph, ordered))
     info = replace(info, precision="fp16")
-    return labelled(model, info), info
+    return with_metadata(model, info), info
 
 
 def _constants(graph: onnx.GraphProto) -> dict[str, TensorProto]:

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from weedling.utils.export.graph import INPUT, body, labelled, last_convolutions
+from weedling.utils.export.graph import INPUT, body, last_convolutions, with_metadata
 from weedling.utils.inference.info import ModelInfo, as_input
 from weedling.utils.optional import require
-from weedling.utils.parallel import spread
+from weedling.utils.parallel import evenly_spaced
 
 
 class _Feed:
@@ -45,7 +45,7 @@ def quantise(
     narrow = target != "engine"
     with tempfile.TemporaryDirectory() as scratch:
         plain, quantised = Path(scratch) / "plain.onnx", Path(scratch) / "int8.onnx"
-        few = _Feed(np.stack(spread(list(images), 32)), info.batch or 1)
+        few = _Feed(np.stack(evenly_spaced(list(images), 32)), info.batch or 1)
         onnx.save(_rounded(model, nodes, few, 64 if narrow else 127), plain)
         logging.disable(logging.WARNING)  # Its advice is for graphs that it has not been told about.
         try:
@@ -63,7 +63,7 @@ def quantise(
         finally:
             logging.disable(logging.NOTSET)
         info = replace(info, precision="int8")
-        return labelled(onnx.load(quantised), info), info
+        return with_metadata(onnx.load(quantised), info), info
 
 
 def _rounded(original: onnx.ModelProto, nodes: list[onnx.NodeProto], feed: _Feed, steps: int) -> onnx.ModelProto:

@@ -13,7 +13,9 @@ import onnx
 
 from weedling.models.releases import RELEASES, find_weights
 from weedling.utils.console import say, warn
+from weedling.utils.data.runs import chosen_weights
 from weedling.utils.errors import UserError
+from weedling.utils.evaluation.job import dataset_for
 from weedling.utils.export import graph
 from weedling.utils.export.check import Measurement, compare, measure, measure_in_child
 from weedling.utils.export.deepstream import write_deepstream_files
@@ -30,8 +32,6 @@ from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.checksums import sha256
 from weedling.utils.inference.detector import input_shape
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.runs import chosen_weights
-from weedling.utils.scoring import dataset_for
 
 ENDINGS = {"openvino": "_openvino_model", "ncnn": "_ncnn_model"}
 CHECKED, CALIBRATED = 4, 128  # Photos or tiles
@@ -84,10 +84,9 @@ class _Job:
     def _settled_info(self, info: ModelInfo) -> ModelInfo:
         options, shape = self.options, input_shape(info, self.options.imgsz)
         enlarged = max(shape) / max(info.shape)
-        if info.notes.tile and (
-            info.notes.tiled or enlarged > 1
-        ):  # So that tiles keep the scale of training at the new size
-            info = replace(info, tile=round(info.notes.tile * enlarged))
+        if info.notes.tile and (info.notes.tiled or enlarged > 1):
+            # Tiles keep the scale of training at the new size.
+            info = replace(info, notes=replace(info.notes, tile=round(info.notes.tile * enlarged)))
         if not self.from_onnx:
             # DeepStream-Yolo sets only the batch size of a dynamic input, so its height and width stay fixed.
             batch = None if options.dynamic and options.layout != "deepstream" else options.batch_size or 1
@@ -123,13 +122,13 @@ class _Job:
 
     def _plain_graph(self, tiles_apart: bool) -> onnx.ModelProto:
         if self.from_onnx:
-            return graph.labelled(graph.read_graph(self.file)[0], self.info)
+            return graph.with_metadata(graph.read_graph(self.file)[0], self.info)
         from weedling.utils.export.from_torch import trace_onnx
 
         model = trace_onnx(self.checkpoint.model, self.info, self.options.opset, tiles_apart, self.options.dynamic)
         if self.options.simplify:
             model = self._with_onnx_runtime(graph.simplified, model)
-        return graph.labelled(model, self.info)
+        return graph.with_metadata(model, self.info)
 
     def _graph(self, target: str) -> tuple[onnx.ModelProto, ModelInfo]:
         """The graph that a format is made from. OpenVINO and NCNN halve their own weights."""

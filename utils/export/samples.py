@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from weedling.utils.data.dataset import Dataset
 from weedling.utils.data.listing import list_photos
+from weedling.utils.data.runs import run_of, saved_lists
+from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.scale import with_tiles
-from weedling.utils.parallel import spread
-from weedling.utils.runs import run_of, saved_lists
+from weedling.utils.parallel import evenly_spaced
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Samples:
         if dataset:
             return cls(dataset.train + dataset.unlabeled)
         labeled, unlabeled, _ = saved_lists(run) if (run := run_of(weights)) else ([], [], [])
-        return cls([photo for photo in spread(labeled + unlabeled, 1000) if photo.exists()])
+        return cls([photo for photo in evenly_spaced(labeled + unlabeled, 1000) if photo.exists()])
 
     def images(self, count: int, info: ModelInfo) -> np.ndarray:
         """Up to `count` inputs [B, H, W, 3] that detection would give this model: letterboxed photos, or their tiles.
@@ -40,7 +40,7 @@ class Samples:
         Without photos, drawn ones are used.
         """
         drawn = (draw_scene((640, 480), np.random.default_rng(seed))[0] for seed in range(count))
-        sources: Sequence[object] = spread(self.photos, count) or list(drawn)
+        sources: Sequence[object] = evenly_spaced(self.photos, count) or list(drawn)
         # The tile size is settled first, since choosing it gives the network inputs of many scales.
         trials = (found for source in sources for found in _InputSampler(info, 1).run([source], None))
         first = next((found for found in trials if isinstance(found, Detections)), None)

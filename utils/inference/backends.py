@@ -8,7 +8,7 @@ import numpy as np
 from weedling.models.releases import find_weights
 from weedling.utils.errors import UserError
 from weedling.utils.inference.checksums import verify_zip
-from weedling.utils.inference.info import ModelInfo, as_rows
+from weedling.utils.inference.info import ModelInfo, as_predictions
 from weedling.utils.optional import require
 
 
@@ -31,7 +31,7 @@ def predict(backend: Backend, images: np.ndarray) -> np.ndarray:
                 "The model's output is not finite (NaN or infinity), so its weights are damaged, its training "
                 "diverged or FP16 overflowed. Use another copy or checkpoint, or leave out --half."
             )
-        return as_rows(output, backend.info)
+        return as_predictions(output, backend.info)
     filled = np.resize(images, (-(-len(images) // size) * size, *images.shape[1:]))
     return np.concatenate([predict(backend, part) for part in np.split(filled, len(filled) // size)])[: len(images)]
 

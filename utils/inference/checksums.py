@@ -12,7 +12,7 @@ from pathlib import Path
 import yaml
 
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
+from weedling.utils.files import write_atomic
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.yamls import read_yaml
 
@@ -46,7 +46,7 @@ def add_checksums(metadata: Path, parts: Iterable[Path], source: str) -> None:
     `source` is the SHA-256 of the weights that it was exported from.
     """
     header = {"checksum": BLANK, "source": source, "sha256": {part.suffix: sha256(part) for part in parts}}
-    write_whole(metadata, with_checksum(yaml.safe_dump(header, sort_keys=False).encode() + metadata.read_bytes()))
+    write_atomic(metadata, with_checksum(yaml.safe_dump(header, sort_keys=False).encode() + metadata.read_bytes()))
 
 
 def verified_info(file: Path, metadata: Path) -> ModelInfo:

@@ -9,14 +9,14 @@ import numpy as np
 
 from weedling.utils.boxes import area
 from weedling.utils.console import warn
-from weedling.utils.errors import UserError, attempt
-from weedling.utils.images import as_picture
+from weedling.utils.errors import UserError, result_or_error
+from weedling.utils.imaging.decoding import decode_any
+from weedling.utils.imaging.letterbox import LetterboxedImage, letterbox
 from weedling.utils.inference.backends import Backend, predict
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.letterbox import Letterbox, letterbox
-from weedling.utils.inference.nms import Suppression, suppress
-from weedling.utils.parallel import ahead, batched
+from weedling.utils.inference.nms import NmsSettings, non_max_suppression
+from weedling.utils.parallel import batched, threaded_map
 from weedling.utils.predictions import Predictions
 
 
@@ -45,17 +45,17 @@ class Detector:
         self,
         backend: Backend,
         imgsz: int | Sequence[int] | None = None,
-        suppression: Suppression = Suppression(),  # noqa: B008
+        nms: NmsSettings = NmsSettings(),  # noqa: B008
         batch_size: int | None = None,
         workers: int = 8,
     ) -> None:
         self.backend = backend
         self.names = backend.info.names
         self.shape = input_shape(backend.info, imgsz)
-        self.suppression = suppression
+        self.nms = nms
         self.batch_size = batch_size or backend.batch_size
         self.workers = workers
-        if unknown := [index for index in suppression.classes or () if index not in range(len(self.names))]:
+        if unknown := [index for index in nms.classes or () if index not in range(len(self.names))]:
             raise UserError(f"The model has classes 0 to {len(self.names) - 1}, and no class {unknown[0]}.")
 
     def __call__(self, images: Any) -> Any:
@@ -70,29 +70,29 @@ class Detector:
         images = itertools.chain(first, images)
         if self.backend.callers > 1:  # Each thread takes its photos all the way.
             batches = batched(images, self.batch_size)
-            done = ahead(
+            done = threaded_map(
                 lambda batch: self._results(list(map(self._try_prepare, batch))), batches, self.backend.callers
             )
         else:
-            prepared = ahead(self._try_prepare, images, self.workers, self.batch_size)
+            prepared = threaded_map(self._try_prepare, images, self.workers, self.batch_size)
             done = map(self._results, batched(prepared, self.batch_size))
         return itertools.chain.from_iterable(done)
 
-    def _results(self, batch: list[Letterbox | UserError]) -> list[Detections | UserError]:
-        found = iter(self._detect([item for item in batch if isinstance(item, Letterbox)]))
-        return [next(found) if isinstance(item, Letterbox) else item for item in batch]
+    def _results(self, batch: list[LetterboxedImage | UserError]) -> list[Detections | UserError]:
+        found = iter(self._detect([item for item in batch if isinstance(item, LetterboxedImage)]))
+        return [next(found) if isinstance(item, LetterboxedImage) else item for item in batch]
 
-    def _prepare(self, image: object) -> Letterbox:
-        return letterbox(as_picture(image, self.shape), self.shape)
+    def _prepare(self, image: object) -> LetterboxedImage:
+        return letterbox(decode_any(image, self.shape), self.shape)
 
-    def _try_prepare(self, image: object) -> Letterbox | UserError:
-        return attempt(self._prepare, image)
+    def _try_prepare(self, image: object) -> LetterboxedImage | UserError:
+        return result_or_error(self._prepare, image)
 
-    def _detect(self, batch: list[Letterbox]) -> list[Detections]:
+    def _detect(self, batch: list[LetterboxedImage]) -> list[Detections]:
         if not batch:
             return []
         outputs = predict(self.backend, np.stack([item.pixels for item in batch]))
-        return [read_rows(rows, item, self.names, self.suppression) for item, rows in zip(batch, outputs, strict=True)]
+        return [postprocess(rows, item, self.names, self.nms) for item, rows in zip(batch, outputs, strict=True)]
 
 
 def call_on_stream(stream: Callable[[Iterable[object]], Iterator[Detections | UserError]], images: Any) -> Any:
@@ -106,10 +106,10 @@ def call_on_stream(stream: Callable[[Iterable[object]], Iterator[Detections | Us
     return results if many else results[0]
 
 
-def read_rows(rows: np.ndarray, item: Letterbox, names: tuple[str, ...], suppression: Suppression) -> Detections:
+def postprocess(rows: np.ndarray, item: LetterboxedImage, names: tuple[str, ...], nms: NmsSettings) -> Detections:
     """The network's rows [priors, 5 + C] for a letterboxed photo, as detections in the photo."""
-    boxes, scores, classes = suppress(Predictions(rows), suppression)
+    boxes, scores, classes = non_max_suppression(Predictions(rows), nms)
     boxes = item.to_photo(boxes)
-    unsurveyed = np.array([(0, 0, *item.size)] if len(boxes) >= suppression.max_det else [], int).reshape(-1, 4)
+    unsurveyed = np.array([(0, 0, *item.size)] if len(boxes) >= nms.max_det else [], int).reshape(-1, 4)
     detections = Detections(boxes, scores, classes, names, item.size, unsurveyed=unsurveyed)
     return detections[area(boxes) > 0]

@@ -13,7 +13,7 @@ import yaml
 from weedling.models.metadata import TrainingNotes
 from weedling.utils.boxes import to_centred
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
+from weedling.utils.files import write_atomic
 from weedling.utils.yamls import read_yaml
 
 
@@ -71,7 +71,7 @@ class ModelInfo:
             ) from None
 
     def save(self, file: Path, **more: Any) -> None:
-        write_whole(file, yaml.safe_dump(self.metadata() | more, sort_keys=False, allow_unicode=True))
+        write_atomic(file, yaml.safe_dump(self.metadata() | more, sort_keys=False, allow_unicode=True))
 
     @classmethod
     def read(cls, file: Path) -> "ModelInfo":
@@ -89,7 +89,7 @@ def as_input(images: np.ndarray) -> np.ndarray:
     return planes
 
 
-def as_rows(output: np.ndarray, info: ModelInfo) -> np.ndarray:
+def as_predictions(output: np.ndarray, info: ModelInfo) -> np.ndarray:
     """Any layout's output as YOLOv5's rows [B, priors, 5 + C]. Without objectness, the best score stands for it."""
     if info.layout == "ultralytics":
         boxes, scores = np.split(output.transpose(0, 2, 1), [4], 2)

@@ -10,7 +10,7 @@ from weedling.utils.predictions import Predictions
 
 
 @dataclass(frozen=True)
-class Suppression:
+class NmsSettings:
     conf_thres: float = 0.25
     iou_thres: float = 0.45
     max_det: int = 1000
@@ -19,22 +19,24 @@ class Suppression:
     thresholds: tuple[float, ...] | None = None  # Each class's own least score, none of them below `conf_thres`
 
 
-VALIDATION = Suppression(conf_thres=0.001, iou_thres=0.6, max_det=300)
+VALIDATION = NmsSettings(conf_thres=0.001, iou_thres=0.6, max_det=300)
 
 
-def suppress(predicted: Predictions[np.ndarray], settings: Suppression) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def non_max_suppression(
+    predicted: Predictions[np.ndarray], settings: NmsSettings
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One image's predictions to boxes [N, 4] as corners, scores and classes, best first.
 
     A box has one class, its likeliest, and its score is that class's probability times objectness.
     """
     likely = predicted[predicted.objectness > settings.conf_thres]
-    kept = likely[survivors(likely, settings)]
+    kept = likely[nms_indexes(likely, settings)]
     scores = kept.objectness * kept.class_scores.max(1)
     return to_corners(kept.boxes).astype(np.float32), scores.astype(np.float32), kept.class_scores.argmax(1)
 
 
-def survivors(predicted: Predictions[np.ndarray], settings: Suppression) -> np.ndarray:
-    """The indexes of the predictions that `suppress` keeps, best first."""
+def nms_indexes(predicted: Predictions[np.ndarray], settings: NmsSettings) -> np.ndarray:
+    """The indexes of the predictions that `non_max_suppression` keeps, best first."""
     classes = predicted.class_scores.argmax(1)
     scores = predicted.objectness * predicted.class_scores[np.arange(len(predicted)), classes]
     wanted = (scores > settings.conf_thres) & np.isfinite(predicted.boxes).all(1)
@@ -45,10 +47,10 @@ def survivors(predicted: Predictions[np.ndarray], settings: Suppression) -> np.n
     order = np.flatnonzero(wanted)
     order = order[np.argsort(-scores[order], kind="stable")]
     groups = np.zeros_like(order) if settings.agnostic else classes[order]
-    return order[greedy(to_corners(predicted.boxes[order]), groups, settings.iou_thres, settings.max_det)]
+    return order[greedy_nms(to_corners(predicted.boxes[order]), groups, settings.iou_thres, settings.max_det)]
 
 
-def greedy(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, most: int) -> np.ndarray:
+def greedy_nms(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, most: int) -> np.ndarray:
     """Greedy suppression within groups, of boxes sorted best first.
 
     A box's fate depends only on better ones, so the tail is looked at only while too few have survived.

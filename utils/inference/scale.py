@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from weedling.utils.canvas import Decoded
 from weedling.utils.console import say
-from weedling.utils.errors import UnreadableImage, UserError, attempt
-from weedling.utils.images import as_picture, image_geometry
+from weedling.utils.errors import UnreadableImage, UserError, result_or_error
+from weedling.utils.imaging.canvas import DecodedCanvas
+from weedling.utils.imaging.decoding import decode_any, image_geometry
+from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic, is_orthomosaic
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector, call_on_stream
 from weedling.utils.inference.scale_probe import ENOUGH_PLANTS, SMALLEST_SIDE, Estimate, ScaleProbe
 from weedling.utils.inference.tiling import TiledDetector, TileScan
-from weedling.utils.mapping.orthomosaic import Orthomosaic, is_orthomosaic
 
 FAR_LARGER = 3  # Times the training photos' long side. Larger photos are tiled, unless their plants say otherwise.
 TOLERANCE = 2  # The factor by which a scale may differ from the training photos' and still count as theirs
@@ -73,7 +73,7 @@ class AutoDetector:
         )  # If fixed
         self._fixed = tile is not None or info.notes.tiled
         self._expect_small = False  # Then the next photo's header is not read, which would slow a fast model.
-        self._limit_matters = detector.suppression.conf_thres > SCORING_THRESHOLD
+        self._limit_matters = detector.nms.conf_thres > SCORING_THRESHOLD
         self._series: dict[Size, _Series] = {}
         self._reported: set[str] = set()
 
@@ -92,7 +92,7 @@ class AutoDetector:
             for found in results:
                 if self._limit_matters and isinstance(found, Detections) and len(found.unsurveyed):
                     self._report_once(
-                        f"WARNING: An image or tile reached the limit of {self.detector.suppression.max_det} "
+                        f"WARNING: An image or tile reached the limit of {self.detector.nms.max_det} "
                         "detections, so plants may be missing. Raise --max-det."
                     )
                 yield found
@@ -121,7 +121,7 @@ class AutoDetector:
         checked = self._confirm or self._stated(self._gsd)
         if not checked and (self._fixed or self._expect_small):
             return None
-        if isinstance(size := attempt(_size_of, image), UserError):
+        if isinstance(size := result_or_error(_size_of, image), UserError):
             return None
         if checked or self._enlargement(size) > FAR_LARGER:
             return size
@@ -170,8 +170,8 @@ class AutoDetector:
         for sample in samples:
             if series.settled:
                 break
-            if not isinstance(picture := attempt(as_picture, sample), UserError):
-                series.probe.add(Decoded(picture))
+            if not isinstance(picture := result_or_error(decode_any, sample), UserError):
+                series.probe.add(DecodedCanvas(picture))
             estimate = series.probe.estimate()
             series.settled = estimate is not None and estimate.final
         series.scale = self._choose(size, self._gsd, estimate, is_mosaic=False)
@@ -289,7 +289,7 @@ def _size_of(image: object) -> Size:
         return image_geometry(Path(image))[0]
     if isinstance(image, np.ndarray) and image.ndim in (2, 3) and image.size:
         return image.shape[1], image.shape[0]
-    return image.size if isinstance(image, Image.Image) else as_picture(image).size
+    return image.size if isinstance(image, Image.Image) else decode_any(image).size
 
 
 def _factor(first: float, second: float) -> float:

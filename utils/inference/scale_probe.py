@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from weedling.utils.boxes import area, iou, sides
-from weedling.utils.canvas import Canvas
-from weedling.utils.images import Picture
+from weedling.utils.imaging.canvas import Canvas
+from weedling.utils.imaging.decoding import DecodedImage
+from weedling.utils.imaging.letterbox import GREY, letterbox
+from weedling.utils.imaging.tiles import NEAR_EDGE
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.letterbox import GREY, letterbox
-from weedling.utils.inference.nms import Suppression
-from weedling.utils.tiles import NEAR_EDGE
+from weedling.utils.inference.nms import NmsSettings
 
 SAME_BOX = 0.5  # IoU
 LEAST_AGREEMENT = 0.2  # Share of the boxes that match, for any estimate
@@ -64,7 +64,7 @@ class ScaleProbe:
     """Pools the evidence of images of one scale. `native` is the tile side for the training photos' resolution."""
 
     def __init__(self, detector: Detector, native: int) -> None:
-        self._detector = Detector(detector.backend, None, Suppression(), detector.batch_size, detector.workers)
+        self._detector = Detector(detector.backend, None, NmsSettings(), detector.batch_size, detector.workers)
         self._detector.shape = detector.shape
         self._native = native
         self._agreements: dict[int, Agreement] = {}
@@ -116,7 +116,7 @@ class ScaleProbe:
                 continue
             width, height = np.maximum(sides(window) * input_side // side, 1).tolist()
             block = np.full((2 * input_side, 2 * input_side, 3), GREY, np.uint8)
-            block[:height, :width] = letterbox(Picture(pixels, (width, height)), (height, width)).pixels
+            block[:height, :width] = letterbox(DecodedImage(pixels, (width, height)), (height, width)).pixels
             corners = [(x, y) for y in range(0, height, input_side) for x in range(0, width, input_side)]
             yield block, corners
 

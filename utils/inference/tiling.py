@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from weedling.utils.canvas import Canvas, Decoded, as_tile, shrunk_canvas
-from weedling.utils.errors import UserError, attempt
-from weedling.utils.images import Picture
+from weedling.utils.errors import UserError, result_or_error
+from weedling.utils.imaging.canvas import Canvas, DecodedCanvas, as_tile, shrunk_canvas
+from weedling.utils.imaging.decoding import DecodedImage
+from weedling.utils.imaging.tiles import merge, windows
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector, call_on_stream
-from weedling.utils.parallel import ahead
-from weedling.utils.tiles import merge, windows
+from weedling.utils.parallel import threaded_map
 
 
 class TiledDetector:
@@ -24,13 +24,13 @@ class TiledDetector:
         return call_on_stream(self.stream, images)
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
-        decoded = ahead(lambda image: attempt(self._decode, image), images, 1)
+        decoded = threaded_map(lambda image: result_or_error(self._decode, image), images, 1)
         return (
             each if isinstance(each, UserError) else TileScan(self.detector, each, self.side).run().detections()
             for each in decoded
         )
 
-    def _decode(self, image: object) -> Decoded:
+    def _decode(self, image: object) -> DecodedCanvas:
         return shrunk_canvas(image, max(self.detector.shape) / self.side)
 
 
@@ -47,7 +47,7 @@ class TileScan:
     def run(self) -> "TileScan":
         sent: list[int] = []
 
-        def pictures() -> Iterator[Picture]:
+        def pictures() -> Iterator[DecodedImage]:
             for index, tile in enumerate(self._tiles):
                 if (pixels := self.canvas.window(tile)) is None:
                     self._complete[index] = True

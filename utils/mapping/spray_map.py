@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
-from weedling.utils.mapping.ground import Plane
+from weedling.utils.files import write_atomic
+from weedling.utils.imaging.rasters.ground import LocalPlane
 from weedling.utils.optional import require
 
 UNSURVEYED, CLEAN, SPRAY = range(3)
@@ -27,7 +27,7 @@ WGS84_TEXT = (
 class SprayMap:
     """Square cells, by row from the south and column from the west. All begin as not surveyed."""
 
-    def __init__(self, plane: Plane, low: np.ndarray, high: np.ndarray, cell: float) -> None:
+    def __init__(self, plane: LocalPlane, low: np.ndarray, high: np.ndarray, cell: float) -> None:
         self.plane, self.cell, self.corner = plane, cell, np.floor(low / cell) * cell
         columns, rows = np.maximum(np.ceil((high - self.corner) / cell), 1).astype(int).tolist()
         if rows * columns > MOST_CELLS:
@@ -81,10 +81,10 @@ class SprayMap:
                     shapes.poly([ring[::-1]])  # Clockwise there, and the other way in GeoJSON
                     shapes.record(**properties)
         for suffix, part in parts.items():
-            write_whole(stem.with_suffix(f".{suffix}"), part.getvalue())
-        write_whole(stem.with_suffix(".prj"), WGS84_TEXT)
+            write_atomic(stem.with_suffix(f".{suffix}"), part.getvalue())
+        write_atomic(stem.with_suffix(".prj"), WGS84_TEXT)
         content = {"type": "FeatureCollection", "note": note, "warnings": warnings, "features": features}
-        write_whole(stem.with_suffix(".geojson"), json.dumps(content))
+        write_atomic(stem.with_suffix(".geojson"), json.dumps(content))
         self._draw(stem.with_suffix(".png"), warnings)
 
     def _runs(self) -> Iterator[tuple[int, list[list[float]]]]:
@@ -99,7 +99,7 @@ class SprayMap:
         from matplotlib.figure import Figure
         from matplotlib.patches import Patch
 
-        from weedling.utils.plots import save_figure
+        from weedling.utils.imaging.figures import save_figure
 
         figure = Figure((9, 7), layout="constrained")
         longitude, latitude = self.plane.to_degrees(self.corner)

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from weedling.utils.boxes import to_centred
-from weedling.utils.console import say, some, warn
+from weedling.utils.console import first_few, say, warn
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
-from weedling.utils.images import gps_position, has_gaps
+from weedling.utils.files import write_atomic
+from weedling.utils.imaging.decoding import gps_position, has_gaps
+from weedling.utils.imaging.rasters.ground import LocalPlane
+from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
+from weedling.utils.imaging.tiles import overlap_test
 from weedling.utils.inference.options import DetectOptions
-from weedling.utils.inference.outputs import Result
-from weedling.utils.mapping.ground import Plane
-from weedling.utils.mapping.orthomosaic import Orthomosaic
+from weedling.utils.inference.results import Result
 from weedling.utils.mapping.spray_map import CLEAN, SPRAY, SprayMap
-from weedling.utils.tiles import overlap_test
 
 PHOTO_ERROR, ORTHOMOSAIC_ERROR = 5.0, 1.0  # Metres, when neither the file nor the user says
 PHOTO_NOTE = (
@@ -28,7 +28,7 @@ PHOTO_NOTE = (
 
 
 @dataclass(frozen=True, eq=False)
-class Placed:
+class LocatedDetections:
     """One image's plants on the Earth."""
 
     result: Result
@@ -44,7 +44,7 @@ class Placed:
 class Survey:
     def __init__(self, names: tuple[str, ...], crops: tuple[str, ...] | None, options: DetectOptions) -> None:
         self.names, self.crops, self.options = names, crops, options
-        self.placed: list[Placed] = []
+        self.placed: list[LocatedDetections] = []
         self.unplaced: list[str] = []
 
     def add_photo(self, photo: Path, result: Result) -> None:
@@ -59,12 +59,12 @@ class Survey:
         if searched <= 0 or len(result.found.unsurveyed) or has_gaps(photo):
             searched = 0.0
         points = np.tile(point, (count, 1))
-        self.placed.append(Placed(result, "photo", points, radii, error, np.array([point]), None, searched))
+        self.placed.append(LocatedDetections(result, "photo", points, radii, error, np.array([point]), None, searched))
 
     def add_orthomosaic(self, mosaic: Orthomosaic, result: Result) -> None:
         boxes = result.found.boxes.astype(float)
         outline = mosaic.to_degrees(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * mosaic.size)
-        points, plane = mosaic.to_degrees(to_centred(boxes)[:, :2]), Plane(*outline[0])
+        points, plane = mosaic.to_degrees(to_centred(boxes)[:, :2]), LocalPlane(*outline[0])
         radii = np.hypot(*(plane.to_metres(mosaic.to_degrees(boxes[:, :2])) - plane.to_metres(points)).T)
         error = ORTHOMOSAIC_ERROR if self.options.position_error is None else self.options.position_error
         is_unsurveyed = overlap_test(result.found.unsurveyed)
@@ -76,7 +76,7 @@ class Survey:
                 covered[covered] = ~is_unsurveyed(np.hstack([pixels.min(1), pixels.max(1)]))
             return covered
 
-        self.placed.append(Placed(result, "geotiff", points, radii, error, outline, covers))
+        self.placed.append(LocatedDetections(result, "geotiff", points, radii, error, outline, covers))
 
     def write(self, folder: Path, doubts: list[str], stopped: str | None) -> None:
         """`doubts` are about the images' scale, and `stopped` says how far an interrupted run got."""
@@ -86,7 +86,7 @@ class Survey:
         if any(len(each.result.found.unsurveyed) for each in self.placed) and not stopped:
             warnings.append(f"Ground where --max-det {self.options.max_det} was reached is not marked clean.")
         features = [feature for each in self.placed for feature in self._features(each)]
-        write_whole(
+        write_atomic(
             folder / "detections.geojson",
             json.dumps({"type": "FeatureCollection", "note": PHOTO_NOTE, "warnings": warnings, "features": features}),
         )
@@ -95,10 +95,11 @@ class Survey:
             return
         if not self.placed:
             raise UserError(
-                f"Nothing can be mapped: none of {some(self.unplaced, 3)} has a GPS position or a coordinate system."
+                f"Nothing can be mapped: none of {first_few(self.unplaced, 3)} has a GPS position "
+                "or a coordinate system."
             )
         if self.unplaced:
-            warn(f"{len(self.unplaced)} files have no position, and are not on the map: {some(self.unplaced, 3)}.")
+            warn(f"{len(self.unplaced)} files have no position, and are not on the map: {first_few(self.unplaced, 3)}.")
         if any(each.kind == "photo" for each in self.placed):
             say("A photo's GPS position locates the photo, to a few metres, and not the plant.")
         try:
@@ -113,7 +114,7 @@ class Survey:
         if self.options.rate is None:
             say("The Shapefile has no rate column. For a sprayer's terminal, give the dose with --rate.")
 
-    def _features(self, placed: Placed) -> list[dict[str, Any]]:
+    def _features(self, placed: LocatedDetections) -> list[dict[str, Any]]:
         found = placed.result.found
         shared = {"source": placed.result.source, "position": placed.kind, "position_error_m": placed.error}
         return [
@@ -142,7 +143,7 @@ class Survey:
         weeds = [index for index, name in enumerate(self.names) if name not in self.crops]
         if options.classes is not None and not set(options.classes).issuperset(weeds):
             raise UserError("With --classes some weeds were not looked for, so no ground is known to be clean.")
-        plane, discs, extents = Plane(*self.placed[0].outline[0]), [], []
+        plane, discs, extents = LocalPlane(*self.placed[0].outline[0]), [], []
         for each in self.placed:
             chosen = np.isin(each.result.found.classes, weeds)
             own = np.column_stack([plane.to_metres(each.points), each.radii + max(options.buffer, each.error)])[chosen]

@@ -7,14 +7,14 @@ import numpy as np
 
 from weedling.utils.boxes import area
 from weedling.utils.console import progress, warn
-from weedling.utils.data.cache import photo_cache
 from weedling.utils.devices import select_device
-from weedling.utils.errors import UserError, attempt
+from weedling.utils.errors import UserError, result_or_error
+from weedling.utils.imaging.cache import photo_cache
+from weedling.utils.imaging.letterbox import LetterboxedImage
 from weedling.utils.inference.detections import Detections
-from weedling.utils.inference.letterbox import Letterbox
-from weedling.utils.parallel import ahead
+from weedling.utils.parallel import threaded_map
 from weedling.utils.picking.choosing import MOST_PLANTS, Plants, doubt
-from weedling.utils.plants.embeddings import DEFAULT_MODEL, Foundation, pooled
+from weedling.utils.plants.embeddings import DEFAULT_MODEL, Embedder, box_embeddings
 from weedling.utils.plants.proposals import GreenMap, Segmentation
 
 PATCHES = Segmentation(share=0.3, margin=0.06, gap=3)
@@ -26,14 +26,14 @@ def describe(
 ) -> tuple[Plants, dict[int, Detections]]:
     """Each photo's patches of green and a model's boxes. The whole photo counts a little, for when nothing is green."""
     cache = photo_cache(on_disk=True)
-    maps = Foundation(DEFAULT_MODEL, side, select_device(device), cache).reduced(photos)
+    maps = Embedder(DEFAULT_MODEL, side, select_device(device), cache).reduced(photos)
 
-    def look(photo: Path) -> tuple[Letterbox, np.ndarray]:
+    def look(photo: Path) -> tuple[LetterboxedImage, np.ndarray]:
         fitted = cache.letterbox(photo, side)
         return fitted, GreenMap(fitted).components(PATCHES)[0][:MOST_PLANTS]
 
     parts, detections = [], {}
-    looks = zip(ahead(lambda photo: attempt(look, photo), photos), found, strict=False)
+    looks = zip(threaded_map(lambda photo: result_or_error(look, photo), photos), found, strict=False)
     for index, (seen, own) in enumerate(progress(looks, "finding plants", total=len(photos), unit="photo")):
         if isinstance(seen, UserError) or isinstance(own, UserError):
             skipped[photos[index]] = str(seen if isinstance(seen, UserError) else own)
@@ -56,7 +56,7 @@ def describe(
         doubts = doubt(detections[index].scores, detections[index].classes, totals)
         most = np.argsort(-doubts)[:MOST_PLANTS]
         shares = np.concatenate([[WHOLE_PHOTO], np.sqrt(area(green[1:]) / usual).clip(max=1), doubts[most]])
-        vectors.append(pooled(maps, np.full(len(shares), index), np.vstack([green, boxes[most]]) / side))
+        vectors.append(box_embeddings(maps, np.full(len(shares), index), np.vstack([green, boxes[most]]) / side))
         photo.append(np.full(len(shares), index))
         weights.append(shares)
     return Plants(*map(np.concatenate, (photo, vectors, weights))), detections

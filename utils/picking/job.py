@@ -7,28 +7,28 @@ from pathlib import Path
 
 import numpy as np
 
-from weedling.utils.class_choices import crop_classes
 from weedling.utils.console import command, progress, say, warn
-from weedling.utils.data.duplicates import Grounds
-from weedling.utils.drawing import CELL, captions, save_sheet, sheet_cell
+from weedling.utils.data.duplicates import DistinctPhotos
+from weedling.utils.data.sources import is_video, list_media, output_names
 from weedling.utils.errors import UserError
-from weedling.utils.files import new_run_folder, write_skipped, write_whole
-from weedling.utils.images import read_image, write_image
+from weedling.utils.files import new_run_folder, write_atomic, write_skipped
+from weedling.utils.imaging.decoding import read_image, write_image
+from weedling.utils.imaging.drawing import CELL, captions, save_sheet, sheet_cell
+from weedling.utils.imaging.video import Video
 from weedling.utils.inference.backends import open_backend
+from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.nms import Suppression
+from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.inference.scale import with_tiles
-from weedling.utils.inference.sources import is_video, list_media, output_names
-from weedling.utils.inference.video import Video
-from weedling.utils.parallel import ahead, spread
+from weedling.utils.parallel import evenly_spaced, threaded_map
 from weedling.utils.picking.choosing import Plants, ranked
 from weedling.utils.picking.describing import describe
 from weedling.utils.picking.options import PickOptions
 from weedling.utils.picking.rounds import earlier_rounds, write_dataset
 from weedling.utils.picking.tasks import Picked, write_tasks
-from weedling.utils.plants.embeddings import MOST_PHOTOS, sample
+from weedling.utils.plants.embeddings import MOST_PHOTOS, sample_by_name
 
-DOUBTED = Suppression(conf_thres=0.1, agnostic=True)
+DOUBTED = NmsSettings(conf_thres=0.1, agnostic=True)
 DRAWN = 0.25  # The least score of a box that is put in the task
 SHEET_PHOTOS = 100
 
@@ -54,15 +54,15 @@ def pick(options: PickOptions) -> list[Path]:
     taken = set(map(os.path.realpath, labelled + held))
     every = _one_a_stem(labelled + held + every, taken, skipped)
     free = [file for file in every if os.path.realpath(file) not in taken]
-    photos = labelled + [free[index] for index in sample(free, MOST_PHOTOS)]
+    photos = labelled + [free[index] for index in sample_by_name(free, MOST_PHOTOS)]
     side = (options.imgsz or 640) if not backend else options.imgsz or max(backend.info.shape)
     found = with_tiles(Detector(backend, None, DOUBTED), None).stream(photos) if backend else itertools.repeat(None)
     plants, detections = describe(photos, found, side, options.device, skipped)
     chosen = _choose(photos, plants, len(labelled), held, options)
     picked = [Picked(photos[index], detections[index][detections[index].scores >= DRAWN]) for index in chosen]
     write_skipped(folder, skipped)
-    write_whole(folder / "picked.txt", "".join(f"{item.photo}\n" for item in picked))
-    save_sheet(folder / "picked.jpg", list(ahead(_cell, picked[:SHEET_PHOTOS])))
+    write_atomic(folder / "picked.txt", "".join(f"{item.photo}\n" for item in picked))
+    save_sheet(folder / "picked.jpg", list(threaded_map(_cell, picked[:SHEET_PHOTOS])))
     shutil.rmtree(folder / "task", ignore_errors=True)
     sources = [frames.parent, Path(os.path.commonpath({file.parent for file in files}))]
     project = Path(options.project).expanduser().absolute()
@@ -111,7 +111,7 @@ def _one_a_stem(photos: list[Path], taken: set[str], skipped: dict[Path, str]) -
 
 
 def _choose(photos: list[Path], plants: Plants, labelled: int, held: list[Path], options: PickOptions) -> list[int]:
-    grounds = Grounds(spread(photos[:labelled] + held, 500))
+    grounds = DistinctPhotos(evenly_spaced(photos[:labelled] + held, 500))
     order = ranked(
         plants,
         np.arange(len(photos)) < labelled,

@@ -11,8 +11,8 @@ from weedling.utils.cli import COUNT, option, run_script
 from weedling.utils.console import say
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
-from weedling.utils.files import read_text, write_whole
-from weedling.utils.images import write_image
+from weedling.utils.files import read_text, write_atomic
+from weedling.utils.imaging.decoding import write_image
 from weedling.utils.inference.detections import Detections
 from weedling.utils.optional import require
 from weedling.utils.picking.tasks import label_studio_boxes
@@ -66,7 +66,7 @@ def _label(folder: Path) -> None:
         raise UserError(f"{folder} has labels already, or its photos are not drawn ones.")
     for task, stem in zip(tasks, stems, strict=True):
         task["annotations"] = [{"result": label_studio_boxes(_scene(int(stem))[1])}]
-    write_whole(folder / "labels.json", json.dumps(tasks))
+    write_atomic(folder / "labels.json", json.dumps(tasks))
     say(f"Wrote the true boxes of {len(tasks)} drawn photos to {folder / 'labels.json'}")
 
 

@@ -8,13 +8,13 @@ from pathlib import Path
 import yaml
 
 from weedling.utils.data.fingerprints import among
-from weedling.utils.data.kept_splits import PREVIOUS_RUN
 from weedling.utils.data.listing import list_photos
-from weedling.utils.data.photo_sets import PhotoSets
+from weedling.utils.data.runs import located_lists, run_data, run_of
 from weedling.utils.data.spec import read_spec
-from weedling.utils.files import write_whole
+from weedling.utils.data.splits.kept import PREVIOUS_RUN
+from weedling.utils.data.splits.photo_sets import PhotoSets
+from weedling.utils.files import write_atomic
 from weedling.utils.picking.options import PickOptions
-from weedling.utils.runs import located_lists, run_data, run_of
 from weedling.utils.yamls import read_yaml
 
 
@@ -53,14 +53,14 @@ def write_dataset(
         inside = path.is_relative_to(here) and start.is_relative_to(here) and start == folder
         return os.path.relpath(path, folder) if inside else str(path)
 
-    write_whole(folder / "photos.txt", "".join(f"{entry(photo)}\n" for photo in dict.fromkeys(photos)))
+    write_atomic(folder / "photos.txt", "".join(f"{entry(photo)}\n" for photo in dict.fromkeys(photos)))
     content = {
         "train": "photos.txt",
         "labels": [*map(entry, earlier.labels or ()), "labels.*"],
         "names": list(names),
         "crops": crops and list(crops),
     } | ({"split": earlier.split} if earlier.split else {})
-    write_whole(folder / "data.yaml", yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
+    write_atomic(folder / "data.yaml", yaml.safe_dump(content, sort_keys=False, allow_unicode=True))
     (folder / PREVIOUS_RUN).unlink(missing_ok=True)
     if earlier.run:
-        write_whole(folder / PREVIOUS_RUN, f"{entry(Path(os.path.abspath(earlier.run)))}\n")
+        write_atomic(folder / PREVIOUS_RUN, f"{entry(Path(os.path.abspath(earlier.run)))}\n")

@@ -9,10 +9,10 @@ from pathlib import Path
 from urllib.parse import quote
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from weedling.utils.files import write_whole
-from weedling.utils.images import read_image, write_image
+from weedling.utils.files import write_atomic
+from weedling.utils.imaging.decoding import read_image, write_image
 from weedling.utils.inference.detections import Detections
-from weedling.utils.parallel import ahead
+from weedling.utils.parallel import threaded_map
 
 MARK = "model-labelled"
 
@@ -34,7 +34,7 @@ def write_tasks(
     paths = [
         item.photo.relative_to(next(filter(item.photo.is_relative_to, roots))).with_suffix(".jpg") for item in picked
     ]
-    for _ in ahead(
+    for _ in threaded_map(
         lambda job: write_image(folder / "task" / job[1], read_image(job[0].photo).pixels),
         zip(picked, paths, strict=True),
     ):
@@ -65,7 +65,7 @@ def _label_studio(folder: Path, picked: Sequence[Picked], paths: Sequence[Path],
         address = f"/data/local-files/?d={quote(os.fsencode(path.as_posix()))}"
         predictions = [{"model_version": MARK, "result": results}] if results else []
         tasks.append({"data": {"image": address}, "predictions": predictions})
-    write_whole(folder / "label_studio.json", json.dumps(tasks, indent=1))
+    write_atomic(folder / "label_studio.json", json.dumps(tasks, indent=1))
     view = Element("View")
     SubElement(view, "Image", name="image", value="$image", zoom="true")
     labels = SubElement(view, "RectangleLabels", name="label", toName="image")
@@ -90,9 +90,9 @@ def _cvat(folder: Path, picked: Sequence[Picked], paths: Sequence[Path], names: 
             SubElement(image, "box", corners, label=label, source="auto", occluded="0")
     _write_xml(folder / "cvat.xml", root)
     raw = [{"name": name, "type": "rectangle", "attributes": []} for name in names]
-    write_whole(folder / "cvat_labels.json", json.dumps(raw))
+    write_atomic(folder / "cvat_labels.json", json.dumps(raw))
 
 
 def _write_xml(file: Path, root: Element) -> None:
     indent(root)
-    write_whole(file, tostring(root, "unicode") + "\n")
+    write_atomic(file, tostring(root, "unicode") + "\n")

@@ -17,13 +17,13 @@ from torch.nn import functional as F
 from weedling.models.backbones import normalised, timm_model
 from weedling.utils.boxes import sides, to_centred
 from weedling.utils.console import progress
-from weedling.utils.data.cache import PhotoCache
-from weedling.utils.data.splitting import rank
+from weedling.utils.data.splits.holdout import shuffle_key
 from weedling.utils.devices import training_dtype
 from weedling.utils.errors import UserError
-from weedling.utils.images import read_image
-from weedling.utils.inference.letterbox import letterbox
-from weedling.utils.parallel import ahead, batched
+from weedling.utils.imaging.cache import PhotoCache
+from weedling.utils.imaging.decoding import read_image
+from weedling.utils.imaging.letterbox import letterbox
+from weedling.utils.parallel import batched, threaded_map
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 CELL = 16  # Pixels of the detector's input to a cell of features
@@ -33,7 +33,7 @@ FITTED_PHOTOS = 128
 MOST_PHOTOS = 4000  # Of a pool, that get features
 
 
-class Foundation:
+class Embedder:
     def __init__(self, name: str, side: int, device: torch.device, cache: PhotoCache) -> None:
         self.name, self.device, self.cache = name, device, cache
         self.cells = int(np.clip(side // CELL, 8, MOST_CELLS))
@@ -62,7 +62,7 @@ class Foundation:
         entries = [self.cache.entry(photo, f"{self.name} {self.cells}") for photo in photos]
         if not all(entry and entry.exists() for entry in entries):
             _ = self._network  # Before the threads need its patch size
-        loaded = ahead(self._load, zip(photos, entries, strict=True))
+        loaded = threaded_map(self._load, zip(photos, entries, strict=True))
         for batch in batched(loaded, 16 if self.device.type == "cuda" else 1):
             fresh = iter(self._compute([each for each, _ in batch if isinstance(each, tuple)]))
             for each, entry in batch:
@@ -115,9 +115,9 @@ class Foundation:
         return network.eval().to(self.device, training_dtype(self.device))
 
 
-def sample(photos: Sequence[Path], most: int) -> list[int]:
+def sample_by_name(photos: Sequence[Path], most: int) -> list[int]:
     """The places of up to `most` photos, shuffled. Names alone decide, so picking and training want the same ones."""
-    return sorted(range(len(photos)), key=lambda index: rank(photos[index].name, "features"))[:most]
+    return sorted(range(len(photos)), key=lambda index: shuffle_key(photos[index].name, "features"))[:most]
 
 
 def _principal_axes(maps: Tensor) -> tuple[Tensor, Tensor]:
@@ -130,7 +130,7 @@ def _principal_axes(maps: Tensor) -> tuple[Tensor, Tensor]:
     return mean, axes * (variances + 1e-3 * variances[0] + 1e-9) ** -0.125
 
 
-def pooled(maps: np.ndarray, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
+def box_embeddings(maps: np.ndarray, image: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """A unit vector for each box [N, 4], given as shares of the side: the features [P, G, G, D] around its middle."""
     centres = (np.arange(maps.shape[1]) + 0.5) / maps.shape[1]
     middle, reach = to_centred(boxes)[:, :2, None], np.maximum(sides(boxes) / 5, 0.7 * centres[0])[..., None]

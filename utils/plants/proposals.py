@@ -12,7 +12,7 @@ import cv2
 import numpy as np
 
 from weedling.utils.boxes import clipped, iou, sides
-from weedling.utils.inference.letterbox import Letterbox
+from weedling.utils.imaging.letterbox import LetterboxedImage
 from weedling.utils.plants.greenness import otsu_on_green
 
 MAX_COMPONENTS = 200
@@ -35,7 +35,7 @@ SEGMENTATIONS = [Segmentation(*values) for values in itertools.product((0.3, 0.5
 class GreenMap:
     """A photo's excess green, without its padding, and the median values of its soil and its leaves."""
 
-    def __init__(self, photo: Letterbox) -> None:
+    def __init__(self, photo: LetterboxedImage) -> None:
         left, top, right, bottom = self.window = photo.window
         shrink = max(2, len(photo.pixels) / MAX_SIDE)
         size = max(1, round((right - left) / shrink)), max(1, round((bottom - top) / shrink))
@@ -65,14 +65,14 @@ class GreenMap:
 class GreenProposer:
     """`quality` is about its class-agnostic AP on the labelled photos. `trust`, from 0 to 1, follows from it."""
 
-    def __init__(self, labelled: Sequence[tuple[Letterbox, np.ndarray]]) -> None:
+    def __init__(self, labelled: Sequence[tuple[LetterboxedImage, np.ndarray]]) -> None:
         """From photos and their labelled boxes."""
         maps = [(GreenMap(photo), boxes) for photo, boxes in labelled]
         self._best = max((_Fit(settings, maps) for settings in SEGMENTATIONS), key=lambda fit: fit.quality)
         self.quality = self._best.quality
         self.trust = float(np.interp(self.quality, TRUSTED_AP, (0, 1)))
 
-    def __call__(self, photo: Letterbox) -> tuple[np.ndarray, np.ndarray]:
+    def __call__(self, photo: LetterboxedImage) -> tuple[np.ndarray, np.ndarray]:
         """Boxes [N, 4], and scores that follow the probability that each would have been labelled."""
         boxes, features = GreenMap(photo).components(self._best.settings)
         boxes = clipped(self._best.grown(boxes), np.array(photo.window))

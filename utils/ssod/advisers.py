@@ -8,10 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from weedling.utils.data.store import Photos, PhotoStore
-from weedling.utils.data.targets import Targets, image_indexes
-from weedling.utils.parallel import spread
-from weedling.utils.plants.embeddings import FITTED_PHOTOS, Foundation, pooled, sample
+from weedling.utils.batches.store import PhotoBatch, PhotoStore
+from weedling.utils.batches.targets import Targets, image_indexes
+from weedling.utils.parallel import evenly_spaced
+from weedling.utils.plants.embeddings import FITTED_PHOTOS, Embedder, box_embeddings, sample_by_name
 from weedling.utils.plants.probe import LinearProbe
 from weedling.utils.plants.proposals import GreenProposer
 
@@ -23,14 +23,14 @@ class Scout:
     """Excess-green proposals, made once for each unlabelled photo."""
 
     def __init__(self, labelled: PhotoStore) -> None:
-        batch = labelled.load(np.array(spread(list(range(len(labelled))), SCOUT_PHOTOS)))
+        batch = labelled.load(np.array(evenly_spaced(list(range(len(labelled))), SCOUT_PHOTOS)))
         plants = batch.targets[batch.targets.classes >= 0]
         self.proposer = GreenProposer(
             [(photo, plants.boxes[plants.image == index]) for index, photo in enumerate(batch.originals) if photo]
         )
         self._proposals: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
-    def with_proposals(self, photos: Photos) -> Photos:
+    def with_proposals(self, photos: PhotoBatch) -> PhotoBatch:
         """A batch, as the store loaded it, with proposals as its targets."""
         for index, photo in zip(photos.indexes.tolist(), photos.originals, strict=True):
             if index not in self._proposals:
@@ -47,21 +47,21 @@ class EmbeddingTable:
         self._maps, self._rows = maps, rows
         self.embedded = np.flatnonzero(rows >= 0)
 
-    def of_boxes(self, photos: Photos, targets: Targets) -> np.ndarray:
+    def of_boxes(self, photos: PhotoBatch, targets: Targets) -> np.ndarray:
         """A unit vector [N, D] for each box in a batch of the store's photos."""
         rows = self._rows[photos.indexes]
         maps = np.where(rows[:, None, None, None] >= 0, self._maps[rows], 0)
         maps = np.where(photos.mirrored[:, None, None, None], maps[:, :, ::-1], maps)
-        return pooled(maps, targets.image, targets.boxes / photos.pixels.shape[1])
+        return box_embeddings(maps, targets.image, targets.boxes / photos.pixels.shape[1])
 
 
-def embed_stores(stores: Sequence[PhotoStore], model: Foundation, most: int, seconds: float) -> list[EmbeddingTable]:
+def embed_stores(stores: Sequence[PhotoStore], model: Embedder, most: int, seconds: float) -> list[EmbeddingTable]:
     """For up to `most` photos of each store, in one space.
 
     Some of the first store's go first, and then all in a shuffled order, since the time may run out.
     """
     files = [[store.file(index) for index in range(len(store))] for store in stores]
-    jobs = [(which, index) for which, own in enumerate(files) for index in sample(own, most)]
+    jobs = [(which, index) for which, own in enumerate(files) for index in sample_by_name(own, most)]
     early = min(FITTED_PHOTOS // 2, len(stores[0]), most)
     jobs[early:] = [jobs[early + place] for place in np.random.default_rng(0).permutation(len(jobs) - early)]
     maps = model.reduced([files[which][index] for which, index in jobs], seconds)
@@ -85,7 +85,7 @@ class Labeller:
         embeddings, classes, photo = map(np.concatenate, zip(*parts, strict=True))
         self.probe = LinearProbe(embeddings, classes, photo, class_count)
 
-    def reclassify(self, photos: Photos, found: Targets, probabilities: np.ndarray) -> Targets:
+    def reclassify(self, photos: PhotoBatch, found: Targets, probabilities: np.ndarray) -> Targets:
         """The teacher's boxes, whose class probabilities [N, C] are given, with the probe's opinion added."""
         fused = self.probe.fuse(self._table.of_boxes(photos, found), probabilities)
         return Targets.from_teacher(found.image, found.boxes, found.objectness, fused)

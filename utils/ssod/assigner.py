@@ -11,8 +11,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from weedling.utils.batches.targets import Source, Targets
 from weedling.utils.boxes import IGNORE
-from weedling.utils.data.targets import Source, Targets
 from weedling.utils.ssod.settings import AssignerSettings
 from weedling.utils.ssod.thresholds import Thresholds
 from weedling.utils.training.loss_targets import TargetGroup

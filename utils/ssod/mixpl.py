@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from weedling.utils.data.augment import Layout, Views, compose
-from weedling.utils.data.store import Photos
-from weedling.utils.data.targets import Source, Targets
+from weedling.utils.batches.augment import AugmentedBatch, MosaicLayout, geometric_augment
+from weedling.utils.batches.store import PhotoBatch
+from weedling.utils.batches.targets import Source, Targets
 
 
 class PseudoMixup:
@@ -16,19 +16,19 @@ class PseudoMixup:
 
     def __init__(self, share: float = 1) -> None:
         self.share = share
-        self._earlier: Views | None = None
+        self._earlier: AugmentedBatch | None = None
 
-    def __call__(self, views: Views) -> Views:
+    def __call__(self, views: AugmentedBatch) -> AugmentedBatch:
         """The first `share` of the views are blended, in place, with the last of the step before."""
         total, side = len(views.images), views.images.shape[-1]
         count = round(self.share * total)
         last = views.targets[views.targets.image >= total - count]
         last = replace(last, image=last.image - (total - count)).mirrored(np.tile([True, False], (count, 1)), side)
-        earlier, self._earlier = self._earlier, Views(views.images[total - count :].flip(3), last)
+        earlier, self._earlier = self._earlier, AugmentedBatch(views.images[total - count :].flip(3), last)
         if earlier is None or len(earlier.images) != count:
             return views
         views.images[:count].lerp_(earlier.images.to(views.images.device), 0.5)
-        return Views(views.images, Targets.concatenate([views.targets, earlier.targets]))
+        return AugmentedBatch(views.images, Targets.concatenate([views.targets, earlier.targets]))
 
     def state_dict(self) -> dict[str, Any]:
         if self._earlier is None:
@@ -44,12 +44,12 @@ class PseudoMixup:
             fields(Targets)
         ):  # Weedling 0.1.0 saved no source, and marked pasted plants by a score of 1.
             columns.append(np.where(columns[3] >= 1, Source.PASTED, Source.TEACHER))
-        self._earlier = Views(state["images"], Targets(*columns))
+        self._earlier = AugmentedBatch(state["images"], Targets(*columns))
 
 
-def pseudo_mosaic(photos: Photos, rng: np.random.Generator) -> Views:
+def pseudo_mosaic(photos: PhotoBatch, rng: np.random.Generator) -> AugmentedBatch:
     """One view of four whole photos at half size, which turns the teacher's large plants into small ones."""
     count, side = photos.pixels.shape[:2]
     chosen = rng.choice(count, (1, 2, 2), replace=count < 4)
     unturned = np.zeros((1, 2), bool), np.zeros(1, bool)
-    return compose(photos, Layout(chosen, np.full((1, 2), side / 2), np.full(1, 0.5), *unturned))
+    return geometric_augment(photos, MosaicLayout(chosen, np.full((1, 2), side / 2), np.full(1, 0.5), *unturned))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from weedling.utils.data.targets import Targets
+from weedling.utils.batches.targets import Targets
 
 RECENT = 100  # Scores of a class that are fitted
 # scikit-learn's defaults, which the published code uses. From unit variances they often stop the fit while both
@@ -10,7 +10,7 @@ RECENT = 100  # Scores of a class that are fitted
 ROUNDS, TOLERANCE, LEAST_VARIANCE = 100, 1e-3, 1e-6
 
 
-def likeliest(targets: Targets) -> Targets:
+def top_boxes(targets: Targets) -> Targets:
     """Each photo's best boxes: one more than its scores add up to. They come sorted by photo, and then best first."""
     wanted = np.bincount(targets.image, targets.scores).round() + 1
     return targets[targets.ranks() < wanted[targets.image]]

@@ -4,8 +4,8 @@ from typing import Any, cast
 
 from torch import Tensor
 
-from weedling.utils.data.augment import Views, distort
-from weedling.utils.data.division import Division
+from weedling.utils.batches.augment import AugmentedBatch, photometric_augment
+from weedling.utils.data.splits.split import Split
 from weedling.utils.devices import autocast
 from weedling.utils.errors import UserError
 from weedling.utils.ssod.assigner import assign, assign_proposals
@@ -15,7 +15,7 @@ from weedling.utils.ssod.pseudo_labels import PseudoLabeller
 from weedling.utils.ssod.settings import SemiSupervisedRecipe
 from weedling.utils.training.history import History, collapsed, scores
 from weedling.utils.training.loss_targets import TargetGroup
-from weedling.utils.training.objective import Batch, Mode, Setup, Supervised, named_terms
+from weedling.utils.training.objective import Batch, ObjectiveInputs, StepMode, Supervised, named_terms
 
 BURN_IN, SEMI_SUPERVISED = "burn-in", "semi-supervised"
 
@@ -24,11 +24,11 @@ class SemiSupervised(Supervised):
     recipe_type = SemiSupervisedRecipe
     uses_unlabeled = True
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ObjectiveInputs) -> None:
         super().__init__(setup)
         self.settings = cast(SemiSupervisedRecipe, setup.recipe).ssod
         self.unlabelled = self.stream(
-            setup.division.unlabeled, setup.batch_size - self.labelled_count(setup.batch_size), "unlabelled"
+            setup.split.unlabeled, setup.batch_size - self.labelled_count(setup.batch_size), "unlabelled"
         )
         self.pseudo = PseudoLabeller(setup, self.settings, self.labelled.store, self.unlabelled)
         self.proposal_weight = self.settings.scout.weight * self.pseudo.scout_trust
@@ -37,8 +37,8 @@ class SemiSupervised(Supervised):
             self.extra["domain"] = DomainClassifier(self.student.head.widths).to(self.device)
 
     @classmethod
-    def check(cls, division: Division, batch_size: int) -> None:
-        if not division.unlabeled:
+    def check(cls, split: Split, batch_size: int) -> None:
+        if not split.unlabeled:
             raise UserError(
                 "Every training photo is labelled, so none is left to learn from. "
                 "Give --labeled (such as 10%), add `unlabeled:` to the dataset YAML, or use train.py."
@@ -51,8 +51,8 @@ class SemiSupervised(Supervised):
         return batch_size // 2
 
     @classmethod
-    def epoch_steps(cls, division: Division, batch_size: int) -> float:
-        return max(len(division.labeled), len(division.unlabeled)) / (batch_size // 2)
+    def epoch_steps(cls, split: Split, batch_size: int) -> float:
+        return max(len(split.labeled), len(split.unlabeled)) / (batch_size // 2)
 
     def phase(self, step: int, progress: float) -> str:
         return BURN_IN if progress < self.settings.burn_in else SEMI_SUPERVISED
@@ -61,7 +61,7 @@ class SemiSupervised(Supervised):
         turn = self.settings.burn_in if self.settings.restart else 0
         return (0, turn) if progress < turn else (turn, 1)
 
-    def mode(self, progress: float) -> Mode:
+    def mode(self, progress: float) -> StepMode:
         adapting = self.settings.domain.enabled and progress < self.settings.burn_in
         return super().mode(progress)._replace(adapting=adapting)
 
@@ -74,7 +74,7 @@ class SemiSupervised(Supervised):
         groups = [TargetGroup.labelled(self.labelled.count, labelled.targets), *groups]
         return self.collate([labelled, *views], groups, [1, *weights], step, self.mode(progress))
 
-    def _burn_in_part(self, step: int) -> tuple[list[Views], list[TargetGroup], list[float]]:
+    def _burn_in_part(self, step: int) -> tuple[list[AugmentedBatch], list[TargetGroup], list[float]]:
         """Unlabelled photos get the labelled ones' augmentation, which so gives a domain classifier no clue."""
         if not (self.proposal_weight or self.settings.domain.enabled):
             return [], [], []
@@ -85,15 +85,15 @@ class SemiSupervised(Supervised):
         return [views], [assign_proposals(self.unlabelled.count, views.targets)], [self.proposal_weight]
 
     def _pseudo_labelled_part(
-        self, step: int, progress: float, labelled: Views
-    ) -> tuple[list[Views], list[TargetGroup], list[float]]:
+        self, step: int, progress: float, labelled: AugmentedBatch
+    ) -> tuple[list[AugmentedBatch], list[TargetGroup], list[float]]:
         settings, pseudo, rng = self.settings, self.pseudo, self.unlabelled.rng(step)
         weight, none_so_far = self._unlabelled_weight(progress), not pseudo.boxes_used
         photos = pseudo.label(step, in_use=weight > 0)
         strong = self.augmented(photos, settings.strong, rng)
         views, weights = [self.mixup(strong) if settings.mixpl.mixup else strong], [weight]
         if settings.mixpl.mosaic:
-            views.append(distort(pseudo_mosaic(photos, rng), settings.strong, rng))
+            views.append(photometric_augment(pseudo_mosaic(photos, rng), settings.strong, rng))
             weights.append(weight * settings.mixpl.mosaic_weight)
         groups = [assign(len(each.images), each.targets, pseudo.thresholds, settings.assigner) for each in views]
         if none_so_far and pseudo.boxes_used:
@@ -123,7 +123,7 @@ class SemiSupervised(Supervised):
 
     def _save_pseudo_labels(self, name: str) -> None:
         if photos := self.pseudo.last:
-            self.save_picture(name, [Views(photos.pixels.permute(0, 3, 1, 2) / 255, photos.targets)])
+            self.save_picture(name, [AugmentedBatch(photos.pixels.permute(0, 3, 1, 2) / 255, photos.targets)])
 
     def columns(self) -> dict[str, float]:
         if not self.pseudo.monitor.logged.photos:

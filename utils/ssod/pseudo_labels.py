@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from weedling.utils.data.augment import mirror_photos
+from weedling.utils.batches.augment import mirror_photos
+from weedling.utils.batches.loader import BatchLoader
+from weedling.utils.batches.store import PhotoBatch, PhotoStore
+from weedling.utils.batches.targets import Targets
 from weedling.utils.data.records import class_counts
-from weedling.utils.data.store import Photos, PhotoStore
-from weedling.utils.data.streams import Stream
-from weedling.utils.data.targets import Targets
-from weedling.utils.inference.nms import Suppression
-from weedling.utils.plants.embeddings import Foundation
-from weedling.utils.replay import Download
+from weedling.utils.inference.nms import NmsSettings
+from weedling.utils.plants.embeddings import Embedder
 from weedling.utils.ssod.advisers import Labeller, Scout, embed_stores
 from weedling.utils.ssod.assigner import admitted, is_reliable
-from weedling.utils.ssod.settings import Settings
+from weedling.utils.ssod.monitor import TeacherMonitor
+from weedling.utils.ssod.settings import SsodSettings
 from weedling.utils.ssod.teacher import Teacher
 from weedling.utils.ssod.thresholds import Thresholds
-from weedling.utils.ssod.watch import Watch
-from weedling.utils.training.objective import Setup
+from weedling.utils.training.cuda_graph import HostCopy
+from weedling.utils.training.objective import ObjectiveInputs
 from weedling.utils.training.ranks import IS_FIRST, WORLD, gather
 
 FIRST_PHOTOS = 256  # For the first estimate of the thresholds
@@ -31,35 +31,37 @@ class _Pending(NamedTuple):
     """A step's weak view, and the teacher's predictions for it, which may still be on the device."""
 
     step: int
-    photos: Photos
-    predicted: Download
+    photos: PhotoBatch
+    predicted: HostCopy
 
 
 class PseudoLabeller:
-    def __init__(self, setup: Setup, settings: Settings, labelled: PhotoStore, unlabelled: Stream) -> None:
+    def __init__(
+        self, setup: ObjectiveInputs, settings: SsodSettings, labelled: PhotoStore, unlabelled: BatchLoader
+    ) -> None:
         self.settings, self.unlabelled, self.names = settings, unlabelled, setup.student.names
-        records, teacher = setup.division.labeled, settings.teacher
+        records, teacher = setup.split.labeled, settings.teacher
         density = class_counts(records, len(self.names)) / len(records)
         self.thresholds = Thresholds(density, settings.thresholds)
-        self.monitor = Watch(self.names, density, max(len(record.classes) for record in records))
+        self.monitor = TeacherMonitor(self.names, density, max(len(record.classes) for record in records))
         self.scout = Scout(labelled) if settings.scout.weight or settings.scout.voice else None
         self.scout_trust = self.scout.proposer.trust if self.scout else 0.0
         self.labeller: Labeller | None = None
         if settings.labeller.enabled and np.count_nonzero(density) > 1:
-            model = Foundation(settings.labeller.model, setup.loading.side, setup.loading.device, setup.loading.cache)
+            model = Embedder(settings.labeller.model, setup.loading.side, setup.loading.device, setup.loading.cache)
             tables = embed_stores([labelled, unlabelled.store], model, settings.labeller.photos, setup.seconds)
             self.labeller = Labeller(labelled, tables, len(self.names))
-        nms = Suppression(teacher.conf_thres, teacher.iou_thres, max(300, self.monitor.cap), teacher.agnostic)
+        nms = NmsSettings(teacher.conf_thres, teacher.iou_thres, max(300, self.monitor.cap), teacher.agnostic)
         self.teacher = Teacher(setup.average, nms, teacher.zooms, setup.dtype, settings.scout.voice * self.scout_trust)
         self._pending: _Pending | None = None  # The teacher is a step ahead.
         self.boxes_used = 0
-        self.last: Photos | None = None
+        self.last: PhotoBatch | None = None
 
-    def with_proposals(self, photos: Photos) -> Photos:
+    def with_proposals(self, photos: PhotoBatch) -> PhotoBatch:
         """Unlabelled photos with the scout's boxes as their targets, if it is trusted."""
         return self.scout.with_proposals(photos) if self.scout and self.scout_trust else photos
 
-    def label(self, step: int, in_use: bool) -> Photos:
+    def label(self, step: int, in_use: bool) -> PhotoBatch:
         """The step's unlabelled photos in their weak view, with the pseudo-labels that pass the thresholds."""
         if self._pending is None:
             self._estimate_first_thresholds()
@@ -81,7 +83,7 @@ class PseudoLabeller:
             self.thresholds.estimate(self.monitor.epoch.photos)
             self.monitor.check(step)
 
-    def candidates(self, photos: Photos, predicted: Download) -> Targets:
+    def candidates(self, photos: PhotoBatch, predicted: HostCopy) -> Targets:
         """The teacher's boxes before any threshold, with the labeller's classes, best first within each photo."""
         found, probabilities = self.teacher.label(photos, predicted)
         if self.labeller:
@@ -102,7 +104,7 @@ class PseudoLabeller:
         weak = self._weak_view(step)
         return _Pending(step, weak, self.teacher.predict(weak))
 
-    def _weak_view(self, step: int) -> Photos:
+    def _weak_view(self, step: int) -> PhotoBatch:
         mirror = self.unlabelled.rng(step, 1).random(self.unlabelled.count) < self.settings.teacher.fliplr
         return mirror_photos(self.with_proposals(self.unlabelled.photos(step)), mirror)
 
@@ -149,6 +151,6 @@ class PseudoLabeller:
             count = len(self.unlabelled.store)
             # The saved predictions are the first rank's, and of other photos if some tiles can no longer be cut.
             if IS_FIRST and len(rows) == self.unlabelled.count and state.get("photos", count) == count:
-                self._pending = _Pending(step, self._weak_view(step), Download(rows))
+                self._pending = _Pending(step, self._weak_view(step), HostCopy(rows))
             else:
                 self._pending = self._predict(step)

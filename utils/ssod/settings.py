@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from weedling.utils.data.augment import Augment
+from weedling.utils.batches.augment import AugmentSettings
 from weedling.utils.plants.embeddings import DEFAULT_MODEL, MOST_PHOTOS
 from weedling.utils.training.recipe import Recipe, Share
 
@@ -64,12 +64,12 @@ class MixSettings:
 
 
 @dataclass(frozen=True)
-class Settings:
+class SsodSettings:
     burn_in: Annotated[float, 0, 0.99]
     weight: float
     ramp: Share
     teacher: TeacherSettings
-    strong: Augment
+    strong: AugmentSettings
     assigner: AssignerSettings
     thresholds: ThresholdSettings
     domain: DomainSettings
@@ -81,4 +81,4 @@ class Settings:
 
 @dataclass(frozen=True)
 class SemiSupervisedRecipe(Recipe):
-    ssod: Settings
+    ssod: SsodSettings

@@ -8,14 +8,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from weedling.models.yolo import Model
+from weedling.utils.batches.store import PhotoBatch
+from weedling.utils.batches.targets import Targets, image_indexes
 from weedling.utils.boxes import clipped, sides
-from weedling.utils.data.store import Photos
-from weedling.utils.data.targets import Targets, image_indexes
 from weedling.utils.devices import autocast
-from weedling.utils.inference.nms import Suppression
+from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.predictions import Predictions
-from weedling.utils.replay import Download, Replay
 from weedling.utils.ssod.voting import vote
+from weedling.utils.training.cuda_graph import GraphedFunction, HostCopy
 
 CANDIDATES = 2000  # The predictions for a photo that are copied to the host
 TURNS = (0, 2, 1, 3)  # Quarter turns of each view. A half turn keeps the direction of crop rows.
@@ -28,15 +28,15 @@ class Teacher:
     """
 
     def __init__(
-        self, model: Model, nms: Suppression, zooms: tuple[float, ...], dtype: torch.dtype, scout_weight: float = 0
+        self, model: Model, nms: NmsSettings, zooms: tuple[float, ...], dtype: torch.dtype, scout_weight: float = 0
     ) -> None:
         self.model, self.nms, self.zooms, self.dtype, self.scout_weight = model, nms, zooms, dtype, scout_weight
-        self._predict = Replay(self._top_predictions, model.head.anchors.device)
+        self._predict = GraphedFunction(self._top_predictions, model.head.anchors.device)
 
-    def predict(self, photos: Photos) -> Download:
+    def predict(self, photos: PhotoBatch) -> HostCopy:
         return self._predict(photos.pixels)
 
-    def label(self, photos: Photos, predicted: Download) -> tuple[Targets, np.ndarray]:
+    def label(self, photos: PhotoBatch, predicted: HostCopy) -> tuple[Targets, np.ndarray]:
         """Pseudo-labels, and each one's class probabilities [N, C]. The photos' proposals vote too."""
         proposals = photos.targets
         voted = [

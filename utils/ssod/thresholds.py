@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from weedling.utils.data.targets import Targets
-from weedling.utils.ssod.mixture import RECENT, likeliest, mixture_threshold
+from weedling.utils.batches.targets import Targets
+from weedling.utils.ssod.mixture import RECENT, mixture_threshold, top_boxes
 from weedling.utils.ssod.settings import ThresholdSettings
 
 
@@ -24,7 +24,7 @@ class Thresholds:
     def observe(self, targets: Targets) -> None:
         self._seen.append(np.column_stack([targets.classes, targets.scores]))
         if self.settings.enabled and self.settings.high_from == "mixture":
-            likely = likeliest(targets)
+            likely = top_boxes(targets)
             for index in np.intersect1d(likely.classes, np.flatnonzero(self.density)):
                 self._recent[index] = np.append(self._recent[index], likely.scores[likely.classes == index])[-RECENT:]
                 self.high[index] = max(mixture_threshold(self._recent[index]), self.settings.high_floor)

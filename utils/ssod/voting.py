@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from weedling.utils.batches.targets import Targets
 from weedling.utils.boxes import iou, paired_iou, to_centred, to_corners
-from weedling.utils.data.targets import Targets
-from weedling.utils.inference.nms import Suppression, survivors
+from weedling.utils.inference.nms import NmsSettings, nms_indexes
 from weedling.utils.predictions import Predictions
 
 SAME_PLANT = 0.5  # IoU
@@ -19,7 +19,7 @@ class Voted(NamedTuple):
     class_probabilities: np.ndarray  # [N, C]
 
 
-def vote(views: Predictions[np.ndarray], proposals: Targets, scout_weight: float, nms: Suppression) -> Voted:
+def vote(views: Predictions[np.ndarray], proposals: Targets, scout_weight: float, nms: NmsSettings) -> Voted:
     """One photo's predictions [views, candidates, 5 + C], and its proposals, to a box for each plant.
 
     Each view is a voter of weight 1, and the scout one of `scout_weight`. NMS picks a box for each plant, and the
@@ -32,7 +32,7 @@ def vote(views: Predictions[np.ndarray], proposals: Targets, scout_weight: float
         voter = np.append(voter, np.full(len(proposals), len(views)))
         voter_weights = np.append(voter_weights, scout_weight)
     from_scout = voter == len(views)
-    kept = survivors(_ranked_by_objectness(candidates, from_scout), nms)
+    kept = nms_indexes(_ranked_by_objectness(candidates, from_scout), nms)
     boxes = to_corners(candidates.boxes)
     if len(voter_weights) == 1 or not len(kept):
         return Voted(boxes[kept], candidates.objectness[kept], candidates.class_scores[kept])

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from weedling.utils.training.priors import misfit
+from weedling.utils.training.priors import size_ratio
 
 ENOUGH = 0.98
 
 
-def coverage(sizes: np.ndarray, anchors: np.ndarray, limit: float) -> float:
+def best_possible_recall(sizes: np.ndarray, anchors: np.ndarray, limit: float) -> float:
     """The share of box sizes [N, 2] that match some anchor [A, 2]."""
-    return float((misfit(sizes[:, None], anchors).min(1) < limit).mean())
+    return float((size_ratio(sizes[:, None], anchors).min(1) < limit).mean())
 
 
 def refit(sizes: np.ndarray, anchors: np.ndarray, limit: float) -> np.ndarray | None:
     """Anchors [A, 2] by k-means on log sizes, smallest first, or None when the old ones serve as well."""
     sizes = sizes[sizes.min(1) >= 2]
-    if len(sizes) < 3 * len(anchors) or coverage(sizes, anchors, limit) > ENOUGH:
+    if len(sizes) < 3 * len(anchors) or best_possible_recall(sizes, anchors, limit) > ENOUGH:
         return None
     # Training zooms, so the anchors must span more than the sizes as labelled.
     points = np.log(np.concatenate([sizes * zoom for zoom in (0.7, 1, 1.4)]))
@@ -26,4 +26,4 @@ def refit(sizes: np.ndarray, anchors: np.ndarray, limit: float) -> np.ndarray | 
         for index in np.unique(nearest):
             centres[index] = points[nearest == index].mean(0)
     fitted = np.exp(centres[np.argsort(centres.sum(1))])
-    return fitted if coverage(sizes, fitted, limit) > coverage(sizes, anchors, limit) else None
+    return fitted if best_possible_recall(sizes, fitted, limit) > best_possible_recall(sizes, anchors, limit) else None

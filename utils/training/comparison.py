@@ -7,16 +7,16 @@ from typing import Any
 
 from weedling.utils.console import warn
 from weedling.utils.data.fingerprints import among, fingerprints
-from weedling.utils.data.photo_sets import PhotoSets, run_photos
-from weedling.utils.data.records import Record
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.data.runs import read_record
+from weedling.utils.data.splits.photo_sets import PhotoSets, run_photos
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
+from weedling.utils.evaluation.job import evaluate_records
+from weedling.utils.evaluation.metrics import Evaluation, validation_nms
+from weedling.utils.files import write_atomic
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.scale import with_tiles
-from weedling.utils.metrics import Evaluation, validation_suppression
-from weedling.utils.runs import read_record
-from weedling.utils.scoring import evaluate_records
 from weedling.utils.training.plan import Plan
 
 PREVIOUS = "previous.json"
@@ -35,7 +35,7 @@ def score_previous(folder: Path, plan: Plan) -> None:
                 scored = PhotoSets(val=fingerprints(record.image for record in records)).note()["val"]
                 shown = str(weights.relative_to(Path.cwd()) if weights.is_relative_to(Path.cwd()) else weights)
                 content = {"weights": shown, "AP": figures["AP"], "AP50": figures["AP50"], "val": scored}
-                write_whole(folder / PREVIOUS, json.dumps(content, indent=1))
+                write_atomic(folder / PREVIOUS, json.dumps(content, indent=1))
                 return
     except (UserError, OSError) as error:
         warn(f"This round will not be compared with the previous one. {error}")
@@ -74,12 +74,12 @@ def _precedes(before: PhotoSets, now: PhotoSets) -> bool:
     return bool(added and before.val & now.val) and 2 * len(before.labeled & now.labeled) >= len(before.labeled)
 
 
-def _records(plan: Plan, known: frozenset[int]) -> list[Record]:
+def _records(plan: Plan, known: frozenset[int]) -> list[LabelledPhoto]:
     photos = set(among([record.image for record in plan.photos.val], known))
     return [record for record in plan.photos.val if record.image in photos]
 
 
-def _evaluation(weights: Path, records: list[Record], plan: Plan) -> Evaluation:
+def _evaluation(weights: Path, records: list[LabelledPhoto], plan: Plan) -> Evaluation:
     backend = open_backend(str(weights), plan.options.device)
-    detector = Detector(backend, None, validation_suppression(records), workers=plan.options.workers)
+    detector = Detector(backend, None, validation_nms(records), workers=plan.options.workers)
     return evaluate_records(with_tiles(detector, None), records, plan.dataset, {}, plan.options.single_cls)

@@ -17,7 +17,7 @@ from weedling.utils.predictions import Predictions
 from weedling.utils.training.loss_targets import AnchorTargets, DynamicMatches, DynamicTargets
 from weedling.utils.training.losses import EPSILON, QUALITY_GAMMA, complete_iou, focal_loss, one_hot
 from weedling.utils.training.matchers import AnchorMatcher, DynamicMatcher, focal_cost, soft_cost
-from weedling.utils.training.recipe import Gains
+from weedling.utils.training.recipe import LossSettings
 
 TERMS = ("box", "obj", "cls")
 RELIABLE_RANK = 2  # Added to a reliable box's objectness target, so that it beats any soft one for the same prior
@@ -33,7 +33,7 @@ class Criterion(Protocol):
 class AnchorCriterion:
     """YOLOv5's. Each term is a mean within a level and a group, summed over levels and multiplied by its gain."""
 
-    def __init__(self, model: Model, gains: Gains) -> None:
+    def __init__(self, model: Model, gains: LossSettings) -> None:
         self.matcher = AnchorMatcher(model, gains.anchor_t)
         self.class_count, self.gamma = len(model.names), gains.focal
         levels, sizes = len(model.head.strides), self.matcher.grid.sizes
@@ -62,7 +62,7 @@ class DynamicCriterion:
     A head without objectness has quality focal loss on each class's score in place of the last two.
     """
 
-    def __init__(self, model: Model, gains: Gains) -> None:
+    def __init__(self, model: Model, gains: LossSettings) -> None:
         own = gains.dynamic
         self.matcher = DynamicMatcher(model, soft_cost if own.cost == "soft" else focal_cost)
         self.class_count, self.gamma, self.has_objectness = len(model.names), gains.focal, model.head.has_objectness
@@ -93,7 +93,7 @@ class DynamicCriterion:
         return torch.stack([box_term, by_image @ in_group, class_term], 1) / normaliser[:, None] * self.gains
 
 
-def build_criterion(model: Model, gains: Gains) -> Criterion:
+def build_criterion(model: Model, gains: LossSettings) -> Criterion:
     """A head without anchors can only be assigned dynamically, and a guidance head has no other use."""
     if gains.dynamic.enabled or gains.dynamic.guide.enabled or not model.head.anchored:
         return DynamicCriterion(model, gains)

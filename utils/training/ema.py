@@ -5,7 +5,7 @@ import copy
 from torch import Tensor
 
 from weedling.models.yolo import Model
-from weedling.utils.training.recipe import Averaging
+from weedling.utils.training.recipe import EmaSettings
 
 ALIGNMENT = 64  # Elements between the starts of tensors, as fast kernels want
 
@@ -13,7 +13,7 @@ ALIGNMENT = 64  # Elements between the starts of tensors, as fast kernels want
 class MovingAverage:
     """Averages weights and batch-norm statistics alike. Each model's values are moved into one block of memory."""
 
-    def __init__(self, student: Model, settings: Averaging) -> None:
+    def __init__(self, student: Model, settings: EmaSettings) -> None:
         self.settings = settings
         self.model = copy.deepcopy(student).eval().requires_grad_(False)
         self._averaged, _ = _gather(self.model)

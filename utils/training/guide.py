@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from weedling.models.blocks import side_by_side, tower
+from weedling.models.blocks import concat_channels, tower
 from weedling.models.yolo import Model
 
 DEPTH = 4
 
 
-class Guide(nn.Module):
+class GuidanceHead(nn.Module):
     """A copy of the detector's neck and head, with a tower between them that reads both necks.
 
     What the tower gives is added to the copied neck's maps. It starts at 0, so the guide starts as the detector is.
@@ -32,4 +32,4 @@ class Guide(nn.Module):
         given = (lambda maps: maps) if attached else torch.Tensor.detach
         own = self.twin.neck({layer: given(maps) for layer, maps in backbone.items()})
         levels = zip(self.towers, own, neck, strict=True)
-        return self.twin.head([maps + each(side_by_side(maps, given(real))) for each, maps, real in levels])
+        return self.twin.head([maps + each(concat_channels(maps, given(real))) for each, maps, real in levels])

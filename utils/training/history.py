@@ -7,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from weedling.utils.files import write_whole
+from weedling.utils.files import write_atomic
 
 # YOLOv5's columns, in its order. Ours follow them.
 COLUMNS = (
@@ -53,7 +53,7 @@ class History:
         for line in (keys, *cells):
             shown = [f"{cell:.5g}" if isinstance(cell, float) else str(cell) for cell in line]
             csv.writer(text, lineterminator="\n").writerow(cell.rjust(20) for cell in shown)
-        write_whole(file, text.getvalue())
+        write_atomic(file, text.getvalue())
 
     def state_dict(self) -> dict[str, Any]:
         return {

@@ -17,14 +17,14 @@ from weedling.models.checkpoint import save_checkpoint
 from weedling.utils.console import command, progress, say, warn
 from weedling.utils.devices import upload
 from weedling.utils.errors import UserError
-from weedling.utils.metrics import Evaluation
-from weedling.utils.replay import Download, Replay, side_stream
+from weedling.utils.evaluation.metrics import Evaluation
 from weedling.utils.training import ranks
+from weedling.utils.training.cuda_graph import GraphedFunction, HostCopy, side_stream
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.history import CLASS_AP, SCORES, History
-from weedling.utils.training.objective import Batch, Mode, Supervised
-from weedling.utils.training.optimiser import Stepper
-from weedling.utils.training.schedule import Clock, learning_rate
+from weedling.utils.training.objective import Batch, StepMode, Supervised
+from weedling.utils.training.optimiser import OptimiserStep
+from weedling.utils.training.schedule import RunClock, learning_rate
 from weedling.utils.training.validation import Validator
 
 SAVE_SECONDS = 60
@@ -32,7 +32,7 @@ MOST_REFUSED_STEPS = 20  # In a row
 
 
 @dataclass(frozen=True)
-class Pacing:
+class LoopSchedule:
     """When the loop validates, saves and gives up."""
 
     validations: int
@@ -47,8 +47,8 @@ class Loop:
         self,
         objective: Supervised,
         average: MovingAverage,
-        clock: Clock,
-        pacing: Pacing,
+        clock: RunClock,
+        pacing: LoopSchedule,
         folder: Path,
         resume: tuple[str, Path],
     ) -> None:
@@ -56,17 +56,17 @@ class Loop:
         self.objective, self.average, self.clock, self.pacing = objective, average, clock, pacing
         self.folder, self.resume = folder, resume
         self.student = setup.student
-        self.stepper = Stepper(setup, objective.extra, average)
-        self.validator = Validator(setup.division.val, objective.criterion, setup.loading)
+        self.optimiser_step = OptimiserStep(setup, objective.extra, average)
+        self.validator = Validator(setup.split.val, objective.criterion, setup.loading)
         self.history = History(pacing.doubtful)
         self.refused = self._refused_in_a_row = 0
         self.evaluation: Evaluation | None = None  # Of best.pt, if this process validated it
         self._saved_at = time.monotonic()
-        self._learn = Replay(self._learn_once, objective.device, record=ranks.WORLD == 1)
+        self._learn = GraphedFunction(self._learn_once, objective.device, record=ranks.WORLD == 1)
         self._aside = side_stream(objective.device)
         self._loss = ranks.synchronised(objective.loss, self.student)
         self._term_names: list[str] = []
-        self._unsettled: tuple[int, list[str], Download] | None = None
+        self._unsettled: tuple[int, list[str], HostCopy] | None = None
 
     def run(self) -> None:
         clock = self.clock
@@ -78,7 +78,7 @@ class Loop:
                 stage = self.objective.stage(before)
                 if clock.enter(stage[0]):
                     self._restart()
-                rate = learning_rate(self.stepper.settings, *clock.within(*stage))
+                rate = learning_rate(self.optimiser_step.settings, *clock.within(*stage))
                 self.step(rate)
                 clock.tick()
                 bar.set_description(phase if clock.steps else f"{phase}, {clock.progress:.0%}", refresh=False)
@@ -98,7 +98,7 @@ class Loop:
     def _restart(self) -> None:
         """As a new run would start from the last one's checkpoint."""
         self.average.copy_to_student()
-        self.stepper.forget()
+        self.optimiser_step.forget()
 
     def _record(self, before: float, phase: str, rate: float) -> None:
         """Validate and save, if the step that began at progress `before` has made either due."""
@@ -122,12 +122,12 @@ class Loop:
         self._unsettled = step, self._term_names, outcome
 
     def _learn_once(
-        self, rates: Tensor, images: Tensor, weights: Tensor, *targets: Tensor, kind: type, mode: Mode
+        self, rates: Tensor, images: Tensor, weights: Tensor, *targets: Tensor, kind: type, mode: StepMode
     ) -> Tensor:
         """A CUDA graph takes plain tensors, so the loss targets come as their fields and their type."""
         loss, terms = self._loss(Batch(images, weights, kind(*targets), mode))
         self._term_names = list(terms)
-        return torch.stack([self.stepper.step(loss, rates).float(), *terms.values()])
+        return torch.stack([self.optimiser_step.step(loss, rates).float(), *terms.values()])
 
     def _settle(self) -> None:
         if self._unsettled is None:
@@ -142,7 +142,7 @@ class Loop:
         self.refused += 1
         self._refused_in_a_row += 1
         details = f"step {step} ({', '.join(f'{key} {term:.3g}' for key, term in terms.items())})"
-        if self.refused == 1 and not self.stepper.scaled:  # In FP16 that is how the loss scale finds its level.
+        if self.refused == 1 and not self.optimiser_step.scaled:  # In FP16 that is how the loss scale finds its level.
             warn(f"The loss or its gradient was not finite at {details}. Such steps are skipped.")
         if self._refused_in_a_row >= MOST_REFUSED_STEPS:
             raise UserError(f"Training diverged at {details}. Lower the recipe's lr0, or try --precision fp32.")
@@ -190,7 +190,14 @@ class Loop:
         self.refused = state["refused"]
 
     def _parts(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("student", "objective", "stepper", "clock", "history")}
+        """By their keys in a checkpoint."""
+        return {
+            "student": self.student,
+            "objective": self.objective,
+            "stepper": self.optimiser_step,
+            "clock": self.clock,
+            "history": self.history,
+        }
 
 
 @contextlib.contextmanager

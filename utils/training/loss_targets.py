@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from weedling.utils.data.targets import Targets
+from weedling.utils.batches.targets import Targets
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from weedling.models.yolo import Model
+from weedling.utils.batches.targets import Targets
 from weedling.utils.boxes import IGNORE, to_centred
-from weedling.utils.data.targets import Targets
 from weedling.utils.devices import upload
 from weedling.utils.predictions import Predictions
 from weedling.utils.training.loss_targets import AnchorTargets, DynamicMatches, DynamicTargets, TargetGroup

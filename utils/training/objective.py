@@ -9,19 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from weedling.models.blocks import packed_gradient
+from weedling.models.blocks import channels_last_gradient
 from weedling.models.yolo import Model
+from weedling.utils.batches.augment import AugmentedBatch, AugmentSettings, augment_batch
+from weedling.utils.batches.loader import BatchLoader, mosaic_indexes
+from weedling.utils.batches.pasting import Paster
 from weedling.utils.batches.pictures import save_batches
+from weedling.utils.batches.store import LoadSettings, PhotoBatch, PhotoStore
 from weedling.utils.console import RANK
-from weedling.utils.data.augment import Augment, Views, make_views
-from weedling.utils.data.division import Division
-from weedling.utils.data.pasting import Paster
-from weedling.utils.data.store import Loading, Photos, PhotoStore
-from weedling.utils.data.streams import Stream, quads
+from weedling.utils.data.splits.split import Split
 from weedling.utils.devices import autocast, upload
 from weedling.utils.errors import UserError
 from weedling.utils.training.criteria import TERMS, DynamicCriterion, build_criterion
-from weedling.utils.training.guide import Guide
+from weedling.utils.training.guide import GuidanceHead
 from weedling.utils.training.history import History
 from weedling.utils.training.loss_targets import DynamicTargets, LossTargets, TargetGroup
 from weedling.utils.training.ranks import WORLD
@@ -29,23 +29,23 @@ from weedling.utils.training.recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Setup:
+class ObjectiveInputs:
     """What an objective is built from."""
 
     student: Model
     pretrained: nn.Module  # The part of it that doesn't start from random weights
     average: Model
-    division: Division
+    split: Split
     recipe: Recipe
     batch_size: int  # Over all ranks
     seed: int
     dtype: torch.dtype
-    loading: Loading
+    loading: LoadSettings
     pictures: Path | None  # Where pictures of batches go
     seconds: float  # That it may spend on getting ready
 
 
-class Mode(NamedTuple):
+class StepMode(NamedTuple):
     """What a step does besides the detection loss."""
 
     adapting: bool = False  # Domain adaptation
@@ -56,7 +56,7 @@ class Batch(NamedTuple):
     images: Tensor  # [B, 3, S, S]
     weights: Tensor  # [groups] of each group's loss
     targets: LossTargets
-    mode: Mode
+    mode: StepMode
 
 
 class Supervised:
@@ -65,7 +65,7 @@ class Supervised:
     recipe_type: type[Recipe] = Recipe
     uses_unlabeled = False
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: ObjectiveInputs) -> None:
         self.setup = setup
         self.student = setup.student
         self.device = setup.student.head.anchors.device
@@ -73,12 +73,12 @@ class Supervised:
         self.extra = nn.ModuleDict()  # Trained beside the student, and left out of the detector
         self.guidance = setup.recipe.loss.dynamic.guide
         if self.guidance.enabled:
-            self.extra["guide"] = Guide(self.student).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self.extra["guide"] = GuidanceHead(self.student).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.stores: list[PhotoStore] = []
-        self.labelled = self.stream(setup.division.labeled, self.labelled_count(setup.batch_size), "labelled")
+        self.labelled = self.stream(setup.split.labeled, self.labelled_count(setup.batch_size), "labelled")
 
     @classmethod
-    def check(cls, division: Division, batch_size: int) -> None:
+    def check(cls, split: Split, batch_size: int) -> None:
         """Refuse data or options that the method can't use."""
 
     @classmethod
@@ -86,8 +86,8 @@ class Supervised:
         return batch_size
 
     @classmethod
-    def epoch_steps(cls, division: Division, batch_size: int) -> float:
-        return len(division.labeled) / batch_size
+    def epoch_steps(cls, split: Split, batch_size: int) -> float:
+        return len(split.labeled) / batch_size
 
     def phase(self, step: int, progress: float) -> str:
         """The run is validated whenever this changes."""
@@ -104,8 +104,8 @@ class Supervised:
             [views], [TargetGroup.labelled(len(views.images), views.targets)], [1], step, self.mode(progress)
         )
 
-    def mode(self, progress: float) -> Mode:
-        return Mode(guide_attached=self.guidance.enabled and progress < self.guidance.attached)
+    def mode(self, progress: float) -> StepMode:
+        return StepMode(guide_attached=self.guidance.enabled and progress < self.guidance.attached)
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
         """The loss, summed over the labelled images, and the terms to log. It runs under `Replay`, by its rules."""
@@ -126,27 +126,27 @@ class Supervised:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.extra.load_state_dict(state["extra"])
 
-    def stream(self, items: Any, count: int, name: str) -> Stream:
+    def stream(self, items: Any, count: int, name: str) -> BatchLoader:
         """This rank's share of `count` photos a step."""
         if count % WORLD:
             raise UserError(f"--batch-size gives {count} {name} images a step, which {WORLD} processes can't share.")
         self.stores.append(PhotoStore(items, self.setup.loading))
-        return Stream(self.stores[-1], count // WORLD, self.setup.seed, name, (RANK, WORLD))
+        return BatchLoader(self.stores[-1], count // WORLD, self.setup.seed, name, (RANK, WORLD))
 
-    def labelled_views(self, step: int) -> Views:
+    def labelled_views(self, step: int) -> AugmentedBatch:
         return self.augmented(self.labelled.photos(step), self.setup.recipe.augment, self.labelled.rng(step))
 
-    def augmented(self, photos: Photos, settings: Augment, rng: np.random.Generator) -> Views:
+    def augmented(self, photos: PhotoBatch, settings: AugmentSettings, rng: np.random.Generator) -> AugmentedBatch:
         if settings.paste:
             photos = self._paster(photos, settings.paste, rng)
-        return make_views(photos, quads(len(photos.pixels), rng), settings, rng)
+        return augment_batch(photos, mosaic_indexes(len(photos.pixels), rng), settings, rng)
 
     @cached_property
     def _paster(self) -> Paster:
         return Paster(self.labelled.store, len(self.student.names))
 
     def collate(
-        self, views: list[Views], groups: list[TargetGroup], weights: list[float], step: int, mode: Mode
+        self, views: list[AugmentedBatch], groups: list[TargetGroup], weights: list[float], step: int, mode: StepMode
     ) -> Batch:
         """All views go through in one pass, so that batch norm sees them together. The first are the `groups`."""
         if step < 3:
@@ -165,18 +165,18 @@ class Supervised:
         with autocast(self.device, self.setup.dtype):
             backbone = self.student.backbone(batch.images)
             features = self.student.neck(backbone)
-            with_targets = [packed_gradient(maps)[:count] for maps in features]
+            with_targets = [channels_last_gradient(maps)[:count] for maps in features]
             logits = self.student.head(with_targets)
         if not self.guidance.enabled:
             return features, self.criterion(logits, batch.targets)
         with autocast(self.device, self.setup.dtype):
-            backbone = {layer: packed_gradient(maps)[:count] for layer, maps in backbone.items()}
+            backbone = {layer: channels_last_gradient(maps)[:count] for layer, maps in backbone.items()}
             guiding = self.extra["guide"](backbone, with_targets, batch.mode.guide_attached)
         criterion, targets = cast(DynamicCriterion, self.criterion), cast(DynamicTargets, batch.targets)
         matches = criterion.matcher.match(guiding, targets)
         return features, criterion(logits, targets, matches) + criterion(guiding, targets, matches)
 
-    def save_picture(self, name: str, batches: list[Views]) -> None:
+    def save_picture(self, name: str, batches: list[AugmentedBatch]) -> None:
         if self.setup.pictures:
             save_batches(self.setup.pictures / name, batches, self.student.names)
 

@@ -10,15 +10,15 @@ from weedling.models.blocks import Conv
 from weedling.utils.training import ranks
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.muon import Muon
-from weedling.utils.training.objective import Setup
+from weedling.utils.training.objective import ObjectiveInputs
 
 NOMINAL_BATCH = 64
 
 
-class Stepper:
+class OptimiserStep:
     """Decides everything on the device, so a GPU never waits for it."""
 
-    def __init__(self, setup: Setup, extra: nn.Module, average: MovingAverage) -> None:
+    def __init__(self, setup: ObjectiveInputs, extra: nn.Module, average: MovingAverage) -> None:
         student, settings, dtype = setup.student, setup.recipe.optimiser, setup.dtype
         self.settings, self.average = settings, average
         self.parameters = [p for p in (*student.parameters(), *extra.parameters()) if p.requires_grad]

@@ -14,22 +14,23 @@ from weedling.models.checkpoint import load_model
 from weedling.models.metadata import TrainingNotes
 from weedling.models.releases import find_weights
 from weedling.models.yolo import DEFAULT_CONFIG, Model, has_timm_backbone, read_config
-from weedling.utils.class_choices import crop_classes
+from weedling.utils.batches.tiling import Tiling
 from weedling.utils.data.audit import photo_side, plant_sizes
-from weedling.utils.data.dataset import Dataset, open_dataset
-from weedling.utils.data.division import Division, divide, saved_division
-from weedling.utils.data.kept_splits import Earlier
-from weedling.utils.data.photo_sets import run_photos
+from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.records import ONE_CLASS, as_one_class, class_counts
+from weedling.utils.data.runs import is_run
+from weedling.utils.data.splits.kept import EarlierRuns
+from weedling.utils.data.splits.parts import Dataset
+from weedling.utils.data.splits.photo_sets import run_photos
+from weedling.utils.data.splits.split import Split, saved_split, split_dataset
 from weedling.utils.data.synthetic import demo_field
-from weedling.utils.data.tiling import Tiling
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
-from weedling.utils.runs import is_run
+from weedling.utils.files import write_atomic
+from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions, script_of
 from weedling.utils.training.recipe import Recipe, build, read_recipe
-from weedling.utils.training.start import HUB
+from weedling.utils.training.starting_model import TIMM_WEIGHTS
 from weedling.utils.yamls import read_yaml
 
 DEMO = {"weights": "", "imgsz": 128, "labeled": "10%", "recipe": "demo"}
@@ -40,13 +41,13 @@ class Plan:
     options: TrainOptions  # With every default filled in
     recipe: Recipe
     dataset: Dataset
-    division: Division
+    split: Split
     findings: Sequence[str] = ()  # Warnings about the data
-    untiled: Division | None = None  # The whole photos, once `division` is of their tiles
+    untiled: Split | None = None  # The whole photos, once `split` is of their tiles
 
     @property
-    def photos(self) -> Division:
-        return self.untiled or self.division
+    def photos(self) -> Split:
+        return self.untiled or self.split
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -72,14 +73,14 @@ class Plan:
             tiled=bool(self.options.tile),
             crops=None if crops is None else tuple(crops),
             plant_sizes=tuple(np.percentile(sizes, (10, 50, 90)).round(1).tolist()) if len(sizes) else None,
-            photos=self.division.photos.note(),
+            photos=self.split.photos.note(),
         )
 
     def save(self, folder: Path) -> None:
         """opt.yaml comes last, since it marks a run that can be resumed."""
-        self.division.save(folder)
+        self.split.save(folder)
         for name, settings in (("hyp.yaml", self.recipe), ("opt.yaml", self.options)):
-            write_whole(
+            write_atomic(
                 folder / name, yaml.safe_dump(dataclasses.asdict(settings), sort_keys=False, allow_unicode=True)
             )
 
@@ -87,7 +88,7 @@ class Plan:
 def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     _check_options(options)
     start = None
-    if options.weights and options.weights != HUB:
+    if options.weights and options.weights != TIMM_WEIGHTS:
         options = replace(options, weights=str(find_weights(options.weights).absolute()))
         start = load_model(Path(options.weights or ""))
     base_recipe = "finetune" if start else "default"
@@ -96,16 +97,16 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     if options.tile == 0:
         options = replace(options, tile=(options.imgsz or 0) * max(recipe.scales))
     if start:
-        earlier = Earlier.of(options.project, options.weights or "", start.notes.photos)
+        earlier = EarlierRuns.of(options.project, options.weights or "", start.notes.photos)
     else:
-        earlier = Earlier.of(options.project, "", None)
+        earlier = EarlierRuns.of(options.project, "", None)
     dataset = open_dataset(options.data or str(demo_field()), options.download, earlier=earlier)
-    division = _relabelled(divide(dataset, options.labeled, options.fold, method.uses_unlabeled), options)
-    if not class_counts(division.labeled, len(dataset.names)).any():
-        raise UserError(f"The {len(division.labeled)} labelled photos hold no box. Label more, or try another --fold.")
-    if not (dataset.own_split or class_counts(division.val, len(dataset.names)).any()):
+    split = _relabelled(split_dataset(dataset, options.labeled, options.fold, method.uses_unlabeled), options)
+    if not class_counts(split.labeled, len(dataset.names)).any():
+        raise UserError(f"The {len(split.labeled)} labelled photos hold no box. Label more, or try another --fold.")
+    if not (dataset.own_split or class_counts(split.val, len(dataset.names)).any()):
         raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
-    return Plan(replace(options, data=str(dataset.file), scales=recipe.scales), recipe, dataset, division)
+    return Plan(replace(options, data=str(dataset.file), scales=recipe.scales), recipe, dataset, split)
 
 
 def _check_options(options: TrainOptions) -> None:
@@ -121,7 +122,11 @@ def _check_options(options: TrainOptions) -> None:
 def _with_defaults(options: TrainOptions, start: Model | None, recipe: str) -> TrainOptions:
     """The options that were left out are the demo's, or else the starting checkpoint's, or else the usual ones."""
     has_published_backbone = has_timm_backbone(read_config(options.cfg or DEFAULT_CONFIG))
-    defaults: dict[str, Any] = {"weights": HUB if has_published_backbone else "", "imgsz": 640, "recipe": recipe}
+    defaults: dict[str, Any] = {
+        "weights": TIMM_WEIGHTS if has_published_backbone else "",
+        "imgsz": 640,
+        "recipe": recipe,
+    }
     if start:
         defaults["imgsz"] = start.imgsz
         if len(start.scales) > 1:  # A recipe may add scales to a plain model, but takes none away.
@@ -141,10 +146,10 @@ def _with_defaults(options: TrainOptions, start: Model | None, recipe: str) -> T
 def with_length(plan: Plan, method: type[Supervised], batch_size: int) -> Plan:
     """With its batch size settled, and with `steps`, unless it runs for `minutes`."""
     options, default = replace(plan.options, batch_size=batch_size), plan.recipe.length
-    method.check(plan.division, batch_size)
+    method.check(plan.split, batch_size)
     if not options.steps and not options.minutes:
-        division = tiling_of(plan, method, Path()).division if options.tile else plan.division
-        steps = math.ceil((options.epochs or default.epochs) * method.epoch_steps(division, batch_size))
+        split = tiling_of(plan, method, Path()).split if options.tile else plan.split
+        steps = math.ceil((options.epochs or default.epochs) * method.epoch_steps(split, batch_size))
         options = replace(
             options, steps=steps if options.epochs else max(1, default.min_steps, min(steps, default.max_steps))
         )
@@ -154,8 +159,8 @@ def with_length(plan: Plan, method: type[Supervised], batch_size: int) -> Plan:
 def tiling_of(plan: Plan, method: type[Supervised], folder: Path) -> Tiling:
     """The tiles of the photos that this method reads."""
     assert plan.options.tile
-    division = plan.division if method.uses_unlabeled else replace(plan.division, unlabeled=[])
-    return Tiling(division, plan.options.tile, folder)
+    split = plan.split if method.uses_unlabeled else replace(plan.split, unlabeled=[])
+    return Tiling(split, plan.options.tile, folder)
 
 
 def find_run(options: TrainOptions) -> Path:
@@ -186,8 +191,8 @@ def saved_plan(folder: Path, given: TrainOptions, method: type[Supervised]) -> P
     recipe = build(method.recipe_type, read_yaml(folder / "hyp.yaml"), folder / "hyp.yaml")
     last = folder / "weights" / "last.pt"
     names = load_model(last).names if last.exists() and not options.single_cls else ()  # For a YAML that has none
-    dataset = open_dataset(options.data, names=names, earlier=Earlier(folder.parent, photos=run_photos(folder)))
-    return Plan(options, recipe, dataset, _relabelled(saved_division(dataset, folder), options))
+    dataset = open_dataset(options.data, names=names, earlier=EarlierRuns(folder.parent, photos=run_photos(folder)))
+    return Plan(options, recipe, dataset, _relabelled(saved_split(dataset, folder), options))
 
 
 def labels_alone(recipe: Recipe) -> Recipe:
@@ -212,7 +217,7 @@ def _recipe(options: TrainOptions, method: type[Supervised], base: str) -> Recip
     return replace(recipe, optimiser=optimiser, scales=options.scales or recipe.scales)
 
 
-def _relabelled(division: Division, options: TrainOptions) -> Division:
+def _relabelled(split: Split, options: TrainOptions) -> Split:
     if not options.single_cls:
-        return division
-    return replace(division, labeled=as_one_class(division.labeled), val=as_one_class(division.val))
+        return split
+    return replace(split, labeled=as_one_class(split.labeled), val=as_one_class(split.val))

@@ -34,7 +34,7 @@ class PriorGrid:
         """Pair each box [N, 4] with every anchor within `max_ratio` times its size, at its cell and the two nearest."""
         scaled = to_centred(boxes)[:, None] / self.strides[:, None]  # [N, levels, 4]
         centre = scaled[..., :2]
-        fits = misfit(scaled[:, :, None, 2:], self.anchors) < max_ratio  # [N, levels, anchors]
+        fits = size_ratio(scaled[:, :, None, 2:], self.anchors) < max_ratio  # [N, levels, anchors]
         from_edges = np.concatenate([centre, self.cells[:, None] - centre], -1)
         near = np.concatenate([np.ones_like(fits[..., :1]), (from_edges % 1 < 0.5) & (from_edges > 1)], -1)
         box, level, anchor, neighbour = np.nonzero(fits[..., None] & near[:, :, None])
@@ -80,7 +80,7 @@ class PriorGrid:
         return np.concatenate([box for box, _ in pairs]), np.concatenate([prior for _, prior in pairs])
 
 
-def misfit(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
+def size_ratio(sizes: np.ndarray, anchors: np.ndarray) -> np.ndarray:
     """The larger of the factors by which width and height differ. Both arguments are [..., 2] and broadcast."""
     ratio = np.maximum(sizes, 1e-9) / anchors
     return np.maximum(ratio, 1 / ratio).max(-1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
-from weedling.utils.data.augment import Augment
+from weedling.utils.batches.augment import AugmentSettings
 from weedling.utils.errors import UserError
 from weedling.utils.files import PACKAGE
 from weedling.utils.yamls import find_yaml, read_layered
@@ -18,7 +18,7 @@ Share = typing.Annotated[float, 0, 1]
 
 
 @dataclass(frozen=True)
-class Optimiser:
+class OptimiserSettings:
     name: Literal["SGD", "Adam", "AdamW", "Muon"]
     lr0: float
     lrf: Share  # The last rate, as a share of the first
@@ -30,7 +30,7 @@ class Optimiser:
 
 
 @dataclass(frozen=True)
-class Pretrained:
+class PretrainedSettings:
     """How the layers that start from pretrained weights are treated."""
 
     rate: float = 1  # Times the optimiser's
@@ -39,13 +39,13 @@ class Pretrained:
 
 
 @dataclass(frozen=True)
-class Guidance:
+class GuidanceSettings:
     enabled: bool = False
     attached: Share = 0.033  # Of the run. After that its loss no longer reaches the detector.
 
 
 @dataclass(frozen=True)
-class Dynamic:
+class DynamicLossSettings:
     """Dynamic soft label assignment, and the gains of its loss."""
 
     enabled: bool = False
@@ -53,21 +53,21 @@ class Dynamic:
     cls: float = 1
     obj: float = 1
     cost: Literal["soft", "focal"] = "soft"
-    guide: Guidance = Guidance()
+    guide: GuidanceSettings = GuidanceSettings()
 
 
 @dataclass(frozen=True)
-class Gains:
+class LossSettings:
     box: float
     cls: float
     obj: float
     anchor_t: float
-    dynamic: Dynamic = Dynamic()
+    dynamic: DynamicLossSettings = DynamicLossSettings()
     focal: typing.Annotated[float, 0, 5] = 0
 
 
 @dataclass(frozen=True)
-class Averaging:
+class EmaSettings:
     decay: Share
     window: Share  # Until `decay` is reached, the average spans about this share of the steps so far
 
@@ -85,11 +85,11 @@ class Length:
 class Recipe:
     scales: tuple[int, ...]
     length: Length
-    optimiser: Optimiser
-    loss: Gains
-    ema: Averaging
-    augment: Augment
-    pretrained: Pretrained = dataclasses.field(default=Pretrained(), kw_only=True)
+    optimiser: OptimiserSettings
+    loss: LossSettings
+    ema: EmaSettings
+    augment: AugmentSettings
+    pretrained: PretrainedSettings = dataclasses.field(default=PretrainedSettings(), kw_only=True)
 
 
 def read_recipe(name: str, base: str) -> tuple[dict[str, Any], Path]:

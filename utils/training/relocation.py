@@ -6,9 +6,9 @@ from pathlib import Path
 import yaml
 
 from weedling.utils.console import say
+from weedling.utils.data.runs import LISTS, saved_lists
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_whole
-from weedling.utils.runs import LISTS, saved_lists
+from weedling.utils.files import write_atomic
 from weedling.utils.yamls import read_yaml
 
 
@@ -35,12 +35,12 @@ def follow_move(folder: Path, given_data: str) -> None:
             "Give the YAML's new path as --data."
         )
     for name, photos in zip(LISTS, (labeled, unlabeled, val), strict=True):
-        write_whole(folder / name, "".join(f"{_moved(photo, old, new)}\n" for photo in photos))
+        write_atomic(folder / name, "".join(f"{_moved(photo, old, new)}\n" for photo in photos))
     files = {
         key: str(_moved(Path(options[key]), old, new)) for key in ("weights", "cfg") if os.path.isabs(options[key])
     }
     moved = options | files | {"data": str(new)}
-    write_whole(folder / "opt.yaml", yaml.safe_dump(moved, sort_keys=False, allow_unicode=True))
+    write_atomic(folder / "opt.yaml", yaml.safe_dump(moved, sort_keys=False, allow_unicode=True))
     say(f"The dataset has moved from {old} to {new}.")
 
 

@@ -11,12 +11,12 @@ import cv2
 import numpy as np
 
 from weedling.utils.data.records import class_counts
-from weedling.utils.drawing import draw_boxes
 from weedling.utils.errors import UserError
-from weedling.utils.files import read_text, write_whole
-from weedling.utils.images import read_image
-from weedling.utils.metrics import Evaluation, Mistake
-from weedling.utils.parallel import ahead
+from weedling.utils.evaluation.metrics import Evaluation, Mistake
+from weedling.utils.files import read_text, write_atomic
+from weedling.utils.imaging.decoding import read_image
+from weedling.utils.imaging.drawing import draw_boxes
+from weedling.utils.parallel import threaded_map
 from weedling.utils.training.plan import Plan
 
 SHOWN = 8  # Of each kind of mistake
@@ -34,7 +34,7 @@ figcaption { font-size: .8rem }
 
 def write_report(folder: Path, result: dict[str, Any], plan: Plan, evaluation: Evaluation | None) -> None:
     """`result` is what summary.json holds, and `evaluation` is of best.pt. Under --noplots there are no pictures."""
-    counts = dict(zip(plan.names, class_counts(plan.division.labeled, len(plan.names)).tolist(), strict=True))
+    counts = dict(zip(plan.names, class_counts(plan.split.labeled, len(plan.names)).tolist(), strict=True))
     chart, warnings = folder / "results.png", [*result["data_warnings"], *result["warnings"]]
     sections = {"Result": _result(result), "Classes": _classes(result, counts)}
     file = folder / "report.html"
@@ -60,7 +60,7 @@ def write_report(folder: Path, result: dict[str, Any], plan: Plan, evaluation: E
     body = "".join(f"<h2>{heading}</h2>\n{content}\n" for heading, content in sections.items())
     head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
     top = f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>\n<h1>{title}</h1>\n<p>{escape(about)}</p>\n'
-    write_whole(file, f"{top}{body}</html>\n")
+    write_atomic(file, f"{top}{body}</html>\n")
 
 
 def _result(result: dict[str, Any]) -> str:
@@ -131,7 +131,7 @@ def _advice(result: dict[str, Any], counts: dict[str, int], folder: Path) -> lis
 
 
 def _gallery(about: str, mistakes: Sequence[Mistake]) -> str:
-    return f"<p>{about}</p>{''.join(ahead(_figure, mistakes[:SHOWN]))}" if mistakes else "<p>None.</p>"
+    return f"<p>{about}</p>{''.join(threaded_map(_figure, mistakes[:SHOWN]))}" if mistakes else "<p>None.</p>"
 
 
 def _figure(mistake: Mistake) -> str:

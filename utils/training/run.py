@@ -11,26 +11,33 @@ import torch
 
 from weedling.models.checkpoint import load_checkpoint, load_model, save_checkpoint
 from weedling.models.yolo import Model
+from weedling.utils.batches.store import LoadSettings
 from weedling.utils.console import say, warn
 from weedling.utils.data.audit import plant_sizes
-from weedling.utils.data.cache import photo_cache
-from weedling.utils.data.store import Loading
 from weedling.utils.devices import describe, training_dtype
 from weedling.utils.errors import UserError
-from weedling.utils.files import new_run_folder, read_text, write_whole
+from weedling.utils.files import new_run_folder, read_text, write_atomic
+from weedling.utils.imaging.cache import photo_cache
 from weedling.utils.training import ranks, summary
 from weedling.utils.training.autobatch import fitting_batch
 from weedling.utils.training.comparison import score_previous
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.folder import TILES, locked, remove_working_files, set_aside
-from weedling.utils.training.loop import Loop, Pacing
-from weedling.utils.training.objective import Setup, Supervised
+from weedling.utils.training.loop import Loop, LoopSchedule
+from weedling.utils.training.objective import ObjectiveInputs, Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, tiling_of, with_length
 from weedling.utils.training.relocation import follow_move
 from weedling.utils.training.report import write_report
-from weedling.utils.training.schedule import Clock
-from weedling.utils.training.start import HUB, fit_anchors, freeze, pretrained_part, spare, starting_model
+from weedling.utils.training.schedule import RunClock
+from weedling.utils.training.starting_model import (
+    TIMM_WEIGHTS,
+    fit_anchors,
+    freeze,
+    freeze_pretrained,
+    pretrained_part,
+    starting_model,
+)
 
 FEW_STEPS = 300
 PREPARING_TIME = 0.25  # The most of --minutes that goes on features
@@ -50,7 +57,7 @@ def train(options: TrainOptions, method: type[Supervised], started: float) -> di
     """Train, or resume, and return what summary.json holds. `started` is when the wall clock began."""
     device = ranks.own_device(options.device)
     with ranks.joined(device), contextlib.ExitStack() as locks:
-        begun = begin(options, method, device, locks) if ranks.IS_FIRST and options.resume is None else None
+        begun = start_run(options, method, device, locks) if ranks.IS_FIRST and options.resume is None else None
         folder = ranks.on_first(lambda: begun[2] if begun else _reopen(options, locks))
         plan, model = begun[:2] if begun else (saved_plan(folder, options, method), None)
         plan = replace(plan, findings=ranks.on_first(lambda: summary.introduce(plan)))
@@ -59,12 +66,12 @@ def train(options: TrainOptions, method: type[Supervised], started: float) -> di
         with_baseline = plan.options.with_baseline
         time_share = 1 - BASELINE_TIME if with_baseline else 1
         seconds = 60 * plan.options.minutes * time_share if plan.options.minutes else None
-        result = _fit(run, Clock(plan.options.steps, seconds, started), model)
+        result = _fit(run, RunClock(plan.options.steps, seconds, started), model)
         if with_baseline and "baseline" not in result:
             say("\nTraining on the labels alone, for comparison.")
             alone = replace(run.plan, recipe=labels_alone(plan.recipe))
             baseline = _fit(
-                replace(run, plan=alone, method=Supervised, folder=folder / "baseline"), Clock(result["steps"], None)
+                replace(run, plan=alone, method=Supervised, folder=folder / "baseline"), RunClock(result["steps"], None)
             )
             result["baseline"] = {key: baseline[key] for key in ("AP", "AP50", "best", "last", "steps")}
             ranks.on_first(lambda: write_report(folder, result, run.plan, None))
@@ -74,7 +81,7 @@ def train(options: TrainOptions, method: type[Supervised], started: float) -> di
     return result
 
 
-def begin(
+def start_run(
     options: TrainOptions, method: type[Supervised], device: torch.device, locks: contextlib.ExitStack
 ) -> tuple[Plan, Model, Path]:
     """Everything that can be refused is checked before the run's folder is made."""
@@ -100,7 +107,7 @@ def _reopen(options: TrainOptions, locks: contextlib.ExitStack) -> Path:
     return folder
 
 
-def assemble(run: Run, clock: Clock, model: Model) -> Loop:
+def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
     plan, options = run.plan, run.plan.options
     dtype = training_dtype(run.device, options.precision)
     length = f"{clock.steps:,} steps" if clock.steps else f"{options.minutes:g} minutes"
@@ -114,17 +121,17 @@ def assemble(run: Run, clock: Clock, model: Model) -> Loop:
         warn(f"--epochs {options.epochs} is only {clock.steps} steps on so few photos. Leave it out for a good model.")
     student = model.to(run.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
     pretrained = pretrained_part(student, options.weights or "")
-    spare(student, pretrained, plan.recipe.pretrained)
+    freeze_pretrained(student, pretrained, plan.recipe.pretrained)
     freeze(student, options.freeze)
     average = MovingAverage(student, plan.recipe.ema)
     torch.manual_seed(options.seed)
-    loading = Loading(model.imgsz * model.scale, run.device, options.workers, photo_cache(options.cache == "disk"))
+    loading = LoadSettings(model.imgsz * model.scale, run.device, options.workers, photo_cache(options.cache == "disk"))
     pictures = run.folder if ranks.IS_FIRST and not options.noplots else None
-    setup = Setup(
+    setup = ObjectiveInputs(
         student,
         pretrained,
         average.model,
-        plan.division,
+        plan.split,
         plan.recipe,
         options.batch_size,
         options.seed,
@@ -135,9 +142,11 @@ def assemble(run: Run, clock: Clock, model: Model) -> Loop:
     )
     steps = clock.steps or 1000
     validations = min(options.epochs or 50, max(1, steps // 100), max(10, steps // 500))  # More would tell little.
-    epoch_steps = run.method.epoch_steps(plan.division, options.batch_size)
-    doubtful = plan.dataset.own_split and len(plan.division.val) < summary.FEW_PHOTOS
-    pacing = Pacing(1 if options.noval else validations, epoch_steps, options.save_period, options.patience, doubtful)
+    epoch_steps = run.method.epoch_steps(plan.split, options.batch_size)
+    doubtful = plan.dataset.own_split and len(plan.split.val) < summary.FEW_PHOTOS
+    pacing = LoopSchedule(
+        1 if options.noval else validations, epoch_steps, options.save_period, options.patience, doubtful
+    )
     return Loop(run.method(setup), average, clock, pacing, run.folder, run.resume)
 
 
@@ -147,12 +156,12 @@ def _tiled(plan: Plan, method: type[Supervised], folder: Path) -> Plan:
         return plan
     tiling = tiling_of(plan, method, folder / TILES)
     ranks.on_first(lambda: tiling.write((plan.options.imgsz or 0) * max(plan.recipe.scales)))
-    division = tiling.division
+    split = tiling.split
     say(
-        f"Tiles of {tiling.side} px: {len(division.labeled)} labelled, {len(division.unlabeled)} unlabelled, "
-        f"{len(division.val)} for validation."
+        f"Tiles of {tiling.side} px: {len(split.labeled)} labelled, {len(split.unlabeled)} unlabelled, "
+        f"{len(split.val)} for validation."
     )
-    return replace(plan, division=division, untiled=plan.division)
+    return replace(plan, split=split, untiled=plan.split)
 
 
 def _starting_model(plan: Plan) -> Model:
@@ -164,12 +173,12 @@ def _starting_model(plan: Plan) -> Model:
     if model.head.anchored and not options.noautoanchor:
         fit_anchors(model, plant_sizes(plan.photos.labeled, plan.seen_side), plan.recipe.loss.anchor_t)
     freeze(model, options.freeze)
-    if options.weights == HUB and not all(p.requires_grad for p in model.model[1:].parameters()):
+    if options.weights == TIMM_WEIGHTS and not all(p.requires_grad for p in model.model[1:].parameters()):
         raise UserError("--freeze would keep layers at their random start. Here the whole backbone is --freeze 1.")
     return model
 
 
-def _fit(run: Run, clock: Clock, model: Model | None = None) -> dict[str, Any]:
+def _fit(run: Run, clock: RunClock, model: Model | None = None) -> dict[str, Any]:
     """Carry a folder's run to its end, from wherever it stands."""
     if (run.folder / "summary.json").exists():
         say(f"The run in {run.folder} has finished.")
@@ -179,7 +188,7 @@ def _fit(run: Run, clock: Clock, model: Model | None = None) -> dict[str, Any]:
         model, state = load_checkpoint(last)
         if state is None or model.names != run.plan.names:
             raise UserError(f"{last} has no training state for these classes. Start a new run with it as --weights.")
-    loop = assemble(run, clock, model or _starting_model(run.plan))
+    loop = build_loop(run, clock, model or _starting_model(run.plan))
     if state:
         loop.restore(state)
         say(f"Resuming {run.folder} at step {clock.step}.")
@@ -207,4 +216,4 @@ def _finish(run: Run, loop: Loop) -> dict[str, Any]:
 
 
 def _write_summary(folder: Path, result: dict[str, Any]) -> None:
-    write_whole(folder / "summary.json", json.dumps(result, indent=2, ensure_ascii=False))
+    write_atomic(folder / "summary.json", json.dumps(result, indent=2, ensure_ascii=False))

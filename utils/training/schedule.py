@@ -3,21 +3,21 @@
 import math
 import time
 
-from weedling.utils.training.recipe import Optimiser
+from weedling.utils.training.recipe import OptimiserSettings
 
 FINISHING_SECONDS = 3  # For the plots and the summary
 TRAINING_PER_VALIDATION = 8  # In a timed run, the least time between validations, in units of the time that one takes
 SAVED = ("step", "progress", "stage_start", "stage_step", "reserve")
 
 
-def learning_rate(settings: Optimiser, step: int, progress: float) -> float:
+def learning_rate(settings: OptimiserSettings, step: int, progress: float) -> float:
     """A linear warm-up, over at most a tenth of the run, then from lr0 to lr0 × lrf."""
     warmed = min(1, max((step + 1) / max(settings.warmup_steps, 1), progress / 0.1))
     fallen = (1 - math.cos(math.pi * progress)) / 2 if settings.cosine else progress
     return settings.lr0 * warmed * (1 - (1 - settings.lrf) * fallen)
 
 
-class Clock:
+class RunClock:
     """Progress from 0 to 1, through a number of steps or of seconds."""
 
     def __init__(self, steps: int | None, seconds: float | None, started: float | None = None) -> None:

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-from weedling.utils.console import command, say, some, warn
+from weedling.utils.console import command, first_few, say, warn
 from weedling.utils.data.audit import audit, missing_classes, unscored_classes, val_missing_classes
 from weedling.utils.data.records import class_counts
+from weedling.utils.evaluation.metrics import Evaluation
 from weedling.utils.files import write_skipped
-from weedling.utils.metrics import Evaluation
 from weedling.utils.training.comparison import compare
 from weedling.utils.training.history import History, scores
 from weedling.utils.training.loop import Loop
@@ -18,26 +18,27 @@ FEW_PHOTOS = 50  # To validate on
 
 def introduce(plan: Plan) -> list[str]:
     """Describe and check the data, and return the warnings."""
-    division, dataset = plan.division, plan.dataset
-    empty = sum(not len(record.classes) for record in division.labeled)
+    split, dataset = plan.split, plan.dataset
+    empty = sum(not len(record.classes) for record in split.labeled)
     without = sum(not dataset.annotations.has(photo) for photo in dataset.train)
     say(f"Data: {dataset.file}{' (synthetic)' if dataset.synthetic else ''}")
     say(
-        f"  {len(division.labeled)} labelled photos ({empty} with an empty label file: no plants), "
-        f"{len(division.unlabeled)} unlabelled ({without} training photos have no label file), "
-        f"{len(division.val)} for validation."
+        f"  {len(split.labeled)} labelled photos ({empty} with an empty label file: no plants), "
+        f"{len(split.unlabeled)} unlabelled ({without} training photos have no label file), "
+        f"{len(split.val)} for validation."
     )
-    counts = class_counts(division.labeled, len(plan.names))
-    say(f"  Labelled boxes: {some([f'{name} {count}' for name, count in zip(plan.names, counts, strict=True)], 12)}.")
+    counts = class_counts(split.labeled, len(plan.names))
+    by_class = [f"{name} {count}" for name, count in zip(plan.names, counts, strict=True)]
+    say(f"  Labelled boxes: {first_few(by_class, 12)}.")
     side = plan.seen_side * max(plan.recipe.scales)
-    findings = audit(division, plan.names, side, plan.options.imgsz or 0, bool(plan.options.tile))
+    findings = audit(split, plan.names, side, plan.options.imgsz or 0, bool(plan.options.tile))
     for finding in findings:
         warn(finding)
     return findings
 
 
 def draw(folder: Path, evaluation: Evaluation | None, history: History, plan: Plan) -> None:
-    from weedling.utils.plots import plot_evaluation, plot_results
+    from weedling.utils.evaluation.plots import plot_evaluation, plot_results
 
     title = "synthetic data" if plan.dataset.synthetic else ""
     plot_results(folder / "results.png", history.rows, title)
@@ -49,7 +50,7 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
     """The content of summary.json. Also writes skipped.txt, if any photo could not be read."""
     rows, model = loop.history.rows, loop.average.model
     best, last = scores(loop.history.best), scores(rows[-1])
-    skipped = plan.division.skipped | {
+    skipped = plan.split.skipped | {
         file: why for store in (*loop.objective.stores, loop.validator.store) for file, why in store.skipped.items()
     }
     write_skipped(loop.folder, skipped)
@@ -63,12 +64,12 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
         "steps": loop.clock.step,
         "skipped_steps": loop.refused,
         "seconds": round(loop.clock.elapsed, 1),
-        "labeled": len(plan.division.labeled),
-        "unlabeled": len(plan.division.unlabeled),
-        "val": len(plan.division.val),
+        "labeled": len(plan.split.labeled),
+        "unlabeled": len(plan.split.unlabeled),
+        "val": len(plan.split.val),
         "skipped_photos": len(skipped),
-        "missing_classes": missing_classes(plan.division, plan.names),
-        "val_missing_classes": val_missing_classes(plan.division, plan.names),
+        "missing_classes": missing_classes(plan.split, plan.names),
+        "val_missing_classes": val_missing_classes(plan.split, plan.names),
         "data_warnings": list(plan.findings),
         "synthetic": plan.dataset.synthetic,
         "parameters": model.parameter_count(),
@@ -87,7 +88,7 @@ def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
     if result["skipped_photos"]:
         warn(f"{result['skipped_photos']} photos could not be read. They are listed in {folder / 'skipped.txt'}")
     best, weights = result["best"], folder / "weights" / "best.pt"
-    photos = (plan.division.val or plan.division.labeled)[0].image.parent
+    photos = (plan.split.val or plan.split.labeled)[0].image.parent
     if best["AP"] is None:
         say("No labelled plant was held out, so there is no estimate of accuracy. best.pt is the last averaged model.")
         say(f"Next: {command('detect', '--weights', weights, '--source', photos)}")

@@ -4,19 +4,19 @@ import numpy as np
 import torch
 
 from weedling.models.yolo import Model
-from weedling.utils.data.records import Record
-from weedling.utils.data.store import Loading, PhotoStore
-from weedling.utils.inference.detector import read_rows
-from weedling.utils.metrics import Evaluation, validation_suppression
+from weedling.utils.batches.store import LoadSettings, PhotoStore
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.evaluation.metrics import Evaluation, validation_nms
+from weedling.utils.inference.detector import postprocess
 from weedling.utils.training.criteria import Criterion
 from weedling.utils.training.loss_targets import TargetGroup
 from weedling.utils.training.objective import named_terms
 
 
 class Validator:
-    def __init__(self, records: list[Record], criterion: Criterion, loading: Loading) -> None:
+    def __init__(self, records: list[LabelledPhoto], criterion: Criterion, loading: LoadSettings) -> None:
         self.records, self.criterion = records, criterion
-        self.suppression = validation_suppression(records)
+        self.nms = validation_nms(records)
         self.store = PhotoStore(records, loading)
         size = 16 if loading.device.type == "cuda" else 4
         self.batches = np.array_split(np.arange(len(records)), max(1, -(-len(records) // size)))
@@ -39,6 +39,6 @@ class Validator:
             ):
                 if item:
                     records.append(self.records[index])
-                    detections.append(read_rows(rows, item, model.names, self.suppression))
+                    detections.append(postprocess(rows, item, model.names, self.nms))
         means = {key: float(value) for key, value in named_terms("val/", torch.stack(losses).mean(0)).items()}
         return Evaluation(model.names, records, detections), means

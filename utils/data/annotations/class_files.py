@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from weedling.utils.console import say, some, warn
-from weedling.utils.data.annotations.classes import OTHERS, Classes
+from weedling.utils.class_names import OTHERS, Classes
+from weedling.utils.console import first_few, say, warn
 from weedling.utils.data.annotations.json_formats import load_json
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text
-from weedling.utils.images import SUFFIXES
+from weedling.utils.imaging.decoding import SUFFIXES
 from weedling.utils.yamls import read_yaml
 
 # In order of preference. Any other *.names or *.labels file comes after them.
@@ -117,7 +117,7 @@ class Numbering:
                 meaning = repr(listed.names[number]) if number in listed.names else "not listed"
                 raise UserError(
                     f"{where}: class {number} is {meaning} in {listed.file}, and `names` has "
-                    f"{some(self.classes.names, 12)}. Make the two agree."
+                    f"{first_few(self.classes.names, 12)}. Make the two agree."
                 )
             return number
         name = self.listed.names[number]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from weedling.utils.console import say, some, warn
+from weedling.utils.console import first_few, say, warn
 from weedling.utils.data.annotations.class_files import CLASS_FILES
 from weedling.utils.data.annotations.filenames import (
     MASK_FOLDERS,
@@ -18,12 +18,12 @@ from weedling.utils.data.annotations.filenames import (
     stem_of,
 )
 from weedling.utils.data.annotations.json_formats import read_json
-from weedling.utils.data.annotations.pairing import Label, Source, pair, same_picture
+from weedling.utils.data.annotations.pairing import Label, LabelSource, pair, same_picture
 from weedling.utils.data.annotations.shapes import Collection, reading
 from weedling.utils.data.annotations.xml_formats import read_xml
 from weedling.utils.data.listing import PHOTO_FOLDERS, walk
 from weedling.utils.errors import UserError
-from weedling.utils.parallel import ahead
+from weedling.utils.parallel import threaded_map
 
 # The suffixes of files that hold one photo's labels, by the dataset YAML's `format`. The first that exists is used.
 FORMATS = {
@@ -47,8 +47,8 @@ USUAL_FILES = (
 
 
 @dataclass(frozen=True)
-class Found:
-    sources: dict[Path, Source]
+class FoundLabels:
+    sources: dict[Path, LabelSource]
     names: list[str]  # The classes that files of many photos declare
     ambiguous: set[Path]  # Different photos that one label fits equally well, and so have none
     copies: set[Path]  # Photos that share their labels with the same picture in another file
@@ -61,7 +61,7 @@ def read_collection(file: Path, attribute: str | None) -> Collection:
         return read_xml(file) if file.suffix.lower() == ".xml" else read_json(file, attribute)
 
 
-def find_labels(photos: Sequence[Path], places: Sequence[Path], kind: str, attribute: str | None) -> Found:
+def find_labels(photos: Sequence[Path], places: Sequence[Path], kind: str, attribute: str | None) -> FoundLabels:
     """Look in `places`, which are folders and files, or with none of them, in the usual places.
 
     Of several files of one picture that share a label, one is kept and the others are `copies`.
@@ -78,25 +78,26 @@ def find_labels(photos: Sequence[Path], places: Sequence[Path], kind: str, attri
             example = "" if sources or not photos else f" Its photos have names such as {photos[0].name}."
             warn(
                 f"{len(pairs.orphans)} labels have no photo in the dataset and are not used: "
-                f"{some(pairs.orphans, 3)}.{example}"
+                f"{first_few(pairs.orphans, 3)}.{example}"
             )
         if foreign := [(label, photo) for label, photo in pairs.foreign if photo not in sources]:
             label, photo = foreign[0]
             warn(
                 f"{len(foreign)} labels have no photo in the dataset and are not used: "
-                f"{some([label for label, _ in foreign], 3)}. For example, {label.source.file} is for another photo "
+                f"{first_few([label for label, _ in foreign], 3)}. For example, {label.source.file} "
+                "is for another photo "
                 f"than {photo}, which has the same name. If it is the same photo, put it where the labels say."
             )
     ambiguous, copies = _settle_shared(photos, sources, attribute)
-    return Found(sources, names, ambiguous, copies)
+    return FoundLabels(sources, names, ambiguous, copies)
 
 
-def beside(photos: Sequence[Path], kind: str) -> dict[Path, Source]:
+def beside(photos: Sequence[Path], kind: str) -> dict[Path, LabelSource]:
     """Each photo's own label file: where its path has `labels` for `images`, or else next to the photo."""
     by_folder = defaultdict(list)
     for photo in photos:
         by_folder[folder_of(photo)].append(photo)
-    source = functools.cache(lambda file: Source(Path(file)))  # Photos that share a file get one object.
+    source = functools.cache(lambda file: LabelSource(Path(file)))  # Photos that share a file get one object.
     found = {}
     for folder, inside in by_folder.items():
         listing = os.listdir(folder)
@@ -161,11 +162,11 @@ def _labels_in(
             files.sort(key=lambda file: -suffixes.index(file.suffix.lower()))
             top = str(place)
             by_stem = {str(file)[len(top) + 1 :].rpartition(".")[0]: file for file in files}
-            labels += [Label.named(Source(file), top, stem) for stem, file in by_stem.items()]
+            labels += [Label.named(LabelSource(file), top, stem) for stem, file in by_stem.items()]
         else:
             collection, top = read_collection(place, attribute), str(place.with_suffix(""))
             names += collection.names
-            labels += [Label.named(Source(place, sheet), top, str(name)) for name, sheet in collection.photos]
+            labels += [Label.named(LabelSource(place, sheet), top, str(name)) for name, sheet in collection.photos]
     return labels, list(dict.fromkeys(names))
 
 
@@ -180,7 +181,7 @@ def _restated(label: Label, attribute: str | None) -> Label:
 
 
 def _settle_shared(
-    photos: Sequence[Path], sources: dict[Path, Source], attribute: str | None
+    photos: Sequence[Path], sources: dict[Path, LabelSource], attribute: str | None
 ) -> tuple[set[Path], set[Path]]:
     """Settle the labels that fit several photos, as a.txt fits a.jpg and a.png. Changes `sources`.
 
@@ -192,7 +193,7 @@ def _settle_shared(
     for photo in filter(sources.__contains__, photos):
         by_source[id(sources[photo])].append(photo)
     groups = [group for group in by_source.values() if len(group) > 1]
-    alike = ahead(lambda group: all(same_picture(group[0], other) for other in group[1:]), groups)
+    alike = threaded_map(lambda group: all(same_picture(group[0], other) for other in group[1:]), groups)
     copies: set[Path] = set()
     ambiguous: set[Path] = set()
     reasons = []
@@ -211,10 +212,10 @@ def _settle_shared(
         for photo in set(group).difference(owners):
             del sources[photo]
     if copies:
-        say(f"{len(copies)} photos are left out as copies of labelled ones: {some(sorted(copies), 3)}.")
+        say(f"{len(copies)} photos are left out as copies of labelled ones: {first_few(sorted(copies), 3)}.")
     if reasons:
         warn(
             f"{len(reasons)} labels are not used, because each fits several different photos. Rename the photos that "
-            f"were not labelled: {some(reasons, 3)}."
+            f"were not labelled: {first_few(reasons, 3)}."
         )
     return ambiguous, copies

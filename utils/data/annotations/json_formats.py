@@ -11,8 +11,8 @@ from typing import Any
 from weedling.utils.data.annotations.filenames import stated_path
 from weedling.utils.data.annotations.shapes import (
     Collection,
+    PhotoShapes,
     Shape,
-    Sheet,
     around,
     around_ellipse,
     around_line,
@@ -86,7 +86,9 @@ def _id(value: Any) -> str:
     return str(value).removesuffix(".0")
 
 
-def _coco_sheet(photo: dict[str, Any], annotations: list[dict[str, Any]], names: dict[str, str], file: Path) -> Sheet:
+def _coco_sheet(
+    photo: dict[str, Any], annotations: list[dict[str, Any]], names: dict[str, str], file: Path
+) -> PhotoShapes:
     shapes = []
     for count, annotation in enumerate(annotations, 1):
         where = f"{file}, annotation {annotation.get('id', count)} of {photo['file_name']}"
@@ -102,10 +104,10 @@ def _coco_sheet(photo: dict[str, Any], annotations: list[dict[str, Any]], names:
             if (category := _id(annotation["category_id"])) not in names:
                 raise UserError(f"{where} has category_id {category}, which is not in `categories`. Add it there.")
             shapes.append(Shape(names[category], box, where, ignore=bool(int(annotation.get("iscrowd") or 0))))
-    return Sheet(shapes, stated_size(photo.get("width"), photo.get("height")))
+    return PhotoShapes(shapes, stated_size(photo.get("width"), photo.get("height")))
 
 
-def _labelme(content: dict[str, Any], file: Path) -> Sheet:
+def _labelme(content: dict[str, Any], file: Path) -> PhotoShapes:
     parts: dict[object, Shape] = {}
     for count, shape in enumerate(content["shapes"], 1):
         where = f"{file}, shape {count}"
@@ -114,7 +116,7 @@ def _labelme(content: dict[str, Any], file: Path) -> Sheet:
             # Shapes with one label and group id are parts of one plant.
             key = count if shape.get("group_id") is None or not box else (shape["label"], shape["group_id"])
             parts[key] = Shape(str(shape["label"]), around([parts[key].box, box]) if key in parts else box, where)
-    return Sheet(list(parts.values()), stated_size(content.get("imageWidth"), content.get("imageHeight")))
+    return PhotoShapes(list(parts.values()), stated_size(content.get("imageWidth"), content.get("imageHeight")))
 
 
 def _labelme_box(kind: str | None, points: list[Any]) -> list[float] | None:
@@ -126,7 +128,7 @@ def _labelme_box(kind: str | None, points: list[Any]) -> list[float] | None:
     return around_line(points) if kind in ("line", "linestrip") else around(points)
 
 
-def _via(entry: dict[str, Any], file: Path, attribute: str | None) -> Sheet:
+def _via(entry: dict[str, Any], file: Path, attribute: str | None) -> PhotoShapes:
     regions = entry["regions"]
     if isinstance(regions, dict):  # A lone region with no list around it, or VIA 1's numbered ones.
         regions = [regions] if "shape_attributes" in regions else list(regions.values())
@@ -148,7 +150,7 @@ def _via(entry: dict[str, Any], file: Path, attribute: str | None) -> Sheet:
             raise UserError(f"{where} has {len(names)} values that could be its class. {remedy}")
         with reading(where):
             shapes.append(Shape(str(names[0]), _via_box(region["shape_attributes"]), where))
-    return Sheet(shapes)
+    return PhotoShapes(shapes)
 
 
 def _via_box(shape: dict[str, Any]) -> list[float] | None:
@@ -166,7 +168,7 @@ def _via_box(shape: dict[str, Any]) -> list[float] | None:
 
 def _label_studio(tasks: list[dict[str, Any]], file: Path) -> Collection:
     """A task's ground truth is used, or else its latest annotation. One skipped or never done is unlabelled."""
-    photos: list[tuple[str, Callable[[], Sheet]]] = []
+    photos: list[tuple[str, Callable[[], PhotoShapes]]] = []
     for task in tasks:
         if done := [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]:
             chosen = max(
@@ -178,7 +180,7 @@ def _label_studio(tasks: list[dict[str, Any]], file: Path) -> Collection:
     return Collection(photos)
 
 
-def _label_studio_sheet(results: list[dict[str, Any]], file: Path, of_photo: str) -> Sheet:
+def _label_studio_sheet(results: list[dict[str, Any]], file: Path, of_photo: str) -> PhotoShapes:
     shapes, size = [], None
     for count, result in enumerate(results, 1):
         kind, value, where = result["type"], result.get("value", {}), f"{file}, region {count} {of_photo}"
@@ -196,7 +198,7 @@ def _label_studio_sheet(results: list[dict[str, Any]], file: Path, of_photo: str
             if min(size) <= 0:
                 raise ValueError(f"it gives the photo's size as {size[0]:g} x {size[1]:g}")
             shapes.append(Shape(str(value[kind][0]), _label_studio_box(value, size[0] / 100, size[1] / 100), where))
-    return Sheet(shapes, size)
+    return PhotoShapes(shapes, size)
 
 
 def _label_studio_box(value: dict[str, Any], across: float, down: float) -> list[float] | None:

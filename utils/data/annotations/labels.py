@@ -10,25 +10,25 @@ from pathlib import Path
 import numpy as np
 
 from weedling.utils.boxes import IGNORE
+from weedling.utils.class_names import Classes
 from weedling.utils.console import warn
 from weedling.utils.data.annotations.class_files import Numbering, class_files
-from weedling.utils.data.annotations.classes import Classes
-from weedling.utils.data.annotations.finding import Found, read_collection
+from weedling.utils.data.annotations.finding import FoundLabels, read_collection
 from weedling.utils.data.annotations.keypoints import may_be_pose, pose_length
 from weedling.utils.data.annotations.masks import read_mask
 from weedling.utils.data.annotations.rows import long_rows, read_cropandweed, read_yolo
-from weedling.utils.data.annotations.shapes import FRACTIONS, Shape, Sheet, reading
-from weedling.utils.data.records import Record
+from weedling.utils.data.annotations.shapes import FRACTIONS, PhotoShapes, Shape, reading
+from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.spec import Spec
 from weedling.utils.errors import UserError
-from weedling.utils.images import UPRIGHT, image_geometry
+from weedling.utils.imaging.decoding import UPRIGHT, image_geometry
 
 MAX_BOXES = 20_000
 SAMPLED_FILES = 100  # Of a folder, to tell pose rows from polygons
 
 
 class Labels:
-    def __init__(self, found: Found, classes: Classes, spec: Spec, root: Path) -> None:
+    def __init__(self, found: FoundLabels, classes: Classes, spec: Spec, root: Path) -> None:
         self.sources, self.ambiguous, self.classes, self.spec = found.sources, found.ambiguous, classes, spec
         self._reported: set[str] = set()
         self._numbering = functools.cache(
@@ -41,9 +41,9 @@ class Labels:
             return self.spec.missing == "background" and image not in self.ambiguous
         return self.spec.empty != "unlabeled" or not all(shape.has_no_size for shape in self._sheet(image).shapes)
 
-    def read(self, image: Path) -> Record:
+    def read(self, image: Path) -> LabelledPhoto:
         source = self.sources.get(image)
-        sheet = self._sheet(image) if source else Sheet([])
+        sheet = self._sheet(image) if source else PhotoShapes([])
         if len(sheet.shapes) > MAX_BOXES:
             raise UserError(
                 f"{source and source.file} has more than {MAX_BOXES:,} boxes for {image.name}. Cut it into tiles."
@@ -59,9 +59,9 @@ class Labels:
         boxes = _fractions([shape for shape, _ in kept], sheet, image) if kept else []
         rows = dict.fromkeys((*box, index) for box, (_, index) in zip(boxes, kept, strict=True))  # Repeats count once.
         table = np.array(list(rows)).reshape(-1, 5)
-        return Record(image, table[:, :4].astype(np.float32), table[:, 4].astype(np.int64))
+        return LabelledPhoto(image, table[:, :4].astype(np.float32), table[:, 4].astype(np.int64))
 
-    def _sheet(self, image: Path) -> Sheet:
+    def _sheet(self, image: Path) -> PhotoShapes:
         source = self.sources[image]
         file, suffix = source.file, source.file.suffix.lower()
         with reading(f"{file}, the labels of {image.name}"):
@@ -78,7 +78,7 @@ class Labels:
                 raise UserError(f"{file} has labels for {len(photos)} photos. Name it in the dataset YAML's `labels:`.")
             return photos[0][1]()
 
-    def _yolo(self, file: Path) -> Sheet:
+    def _yolo(self, file: Path) -> PhotoShapes:
         sheet, numbering = read_yolo(file, functools.partial(self._is_pose, file)), self._numbering(file.parent)
         if not numbering.nearest:
             return sheet
@@ -122,7 +122,7 @@ class Labels:
             warn(line)
 
 
-def _fractions(shapes: Sequence[Shape], sheet: Sheet, image: Path) -> list[list[float]]:
+def _fractions(shapes: Sequence[Shape], sheet: PhotoShapes, image: Path) -> list[list[float]]:
     """Checked boxes, as fractions of the upright photo, clipped to it."""
     size, orientation = (FRACTIONS, 1) if sheet.size == FRACTIONS else _frame(sheet.size, image, shapes[0].where)
     boxes = []

@@ -7,14 +7,16 @@ import cv2
 import numpy as np
 
 from weedling.utils.boxes import IGNORE
-from weedling.utils.data.annotations.shapes import Shape, Sheet
+from weedling.utils.data.annotations.shapes import PhotoShapes, Shape
 from weedling.utils.errors import UserError
-from weedling.utils.images import read_stored_values
+from weedling.utils.imaging.decoding import read_stored_values
 
 LEAST_GAP = 3  # Pixels
 
 
-def read_mask(file: Path, resolve: Callable[[str, str], int | None], min_area: float, max_gap: float | None) -> Sheet:
+def read_mask(
+    file: Path, resolve: Callable[[str, str], int | None], min_area: float, max_gap: float | None
+) -> PhotoShapes:
     """A value is named by its number, or by its colour as `#rrggbb`, and `resolve` gives a name's class.
 
     Patches of one class that are at most `max_gap` pixels apart are one plant. Plants of fewer than `min_area` pixels
@@ -38,7 +40,7 @@ def read_mask(file: Path, resolve: Callable[[str, str], int | None], min_area: f
                 Shape(max(index, 0), box, str(file), ignore=index == IGNORE or area < min_area)
                 for *box, area in plants.tolist()
             ]
-    return Sheet(shapes, (values.shape[1], values.shape[0]))
+    return PhotoShapes(shapes, (values.shape[1], values.shape[0]))
 
 
 def _plants(mask: np.ndarray, max_gap: float | None) -> np.ndarray:

@@ -13,10 +13,10 @@ import cv2
 import numpy as np
 
 from weedling.utils.data.annotations.filenames import MASK_FOLDERS, PhotoIndex, folder_of, stated_path, stem_of
-from weedling.utils.data.annotations.shapes import Sheet
+from weedling.utils.data.annotations.shapes import PhotoShapes
 from weedling.utils.data.listing import PHOTO_FOLDERS, SPLIT_FOLDERS, matching
 from weedling.utils.errors import UnreadableImage, UserError
-from weedling.utils.images import SUFFIXES, read_image
+from weedling.utils.imaging.decoding import SUFFIXES, read_image
 
 # Folder names that say nothing of where or when a photo was taken.
 GENERIC = frozenset((*PHOTO_FOLDERS, *MASK_FOLDERS, *SPLIT_FOLDERS, "default", "", ".", ".."))
@@ -24,24 +24,24 @@ SAMPLED_PAIRS = 5
 
 
 @dataclass(frozen=True)
-class Source:
+class LabelSource:
     """Where a photo's labels are: a file of its own, or an entry in a file of many."""
 
     file: Path
-    entry: Callable[[], Sheet] | None = None
+    entry: Callable[[], PhotoShapes] | None = None
 
 
 class Label(NamedTuple):
     """One photo's labels, not yet paired with it."""
 
-    source: Source
+    source: LabelSource
     place: str  # The folder in `labels:`, or the path of a file of many photos without its suffix
     folder: str  # The photo's folder as the file states it, or the label file's folder below `place`
     stem: str
     suffix: str  # The photo's, where it is stated
 
     @classmethod
-    def named(cls, source: Source, place: str, name: str) -> "Label":
+    def named(cls, source: LabelSource, place: str, name: str) -> "Label":
         folder, _, name = stated_path(name).rpartition("/")
         stem, dot, suffix = name.rpartition(".")
         if f".{suffix.lower()}" in SUFFIXES and dot:
@@ -54,7 +54,7 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class Pairs:
-    sources: dict[Path, Source]  # Photos of one stem may have the same Source
+    sources: dict[Path, LabelSource]  # Photos of one stem may have the same Source
     orphans: list[Label]  # Those whose name no photo has
     foreign: list[tuple[Label, Path]]  # Those of another photo, each with its namesake in the dataset
 

@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from weedling.utils.data.annotations.keypoints import has_visibility_flags
-from weedling.utils.data.annotations.shapes import FRACTIONS, Shape, Sheet, around
+from weedling.utils.data.annotations.shapes import FRACTIONS, PhotoShapes, Shape, around
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text
 
 
-def read_yolo(file: Path, is_pose: Callable[[list[list[float]]], bool]) -> Sheet:
+def read_yolo(file: Path, is_pose: Callable[[list[list[float]]], bool]) -> PhotoShapes:
     """Each row is a box, a box with keypoints, or a polygon (an oriented box is one of four points).
 
     Any of them may end with a confidence or a track id. `is_pose` is asked about the rows that are longer than a box.
@@ -38,7 +38,7 @@ def read_yolo(file: Path, is_pose: Callable[[list[list[float]]], bool]) -> Sheet
         else:
             box = around(values)
         shapes.append(Shape(index, box, where))
-    return Sheet(shapes, FRACTIONS)
+    return PhotoShapes(shapes, FRACTIONS)
 
 
 def long_rows(files: Iterable[Path]) -> list[list[float]]:
@@ -50,14 +50,14 @@ def long_rows(files: Iterable[Path]) -> list[list[float]]:
     return rows
 
 
-def read_cropandweed(file: Path) -> Sheet:
+def read_cropandweed(file: Path) -> PhotoShapes:
     """Rows of left, top, right, bottom, label id and the stem's position, in pixels."""
     shapes = []
     for where, left, values in _rows(file):
         if len(values) not in (4, 6):
             raise UserError(f"{where}: write left, top, right, bottom, label id, stem x and stem y.")
         shapes.append(Shape(f"{values[3]:g}", around([left, *values[:3]]), where))
-    return Sheet(shapes)
+    return PhotoShapes(shapes)
 
 
 def _rows(file: Path) -> Iterator[tuple[str, int, list[float]]]:

@@ -26,7 +26,7 @@ class Shape:
 
 
 @dataclass(frozen=True)
-class Sheet:
+class PhotoShapes:
     shapes: list[Shape]
     size: tuple[float, float] | None = None  # The width and height that boxes are measured in; None is the photo's own
 
@@ -35,7 +35,7 @@ class Sheet:
 class Collection:
     """A file's photos, each under the name that the file gives it. A photo's shapes are read only when asked for."""
 
-    photos: Sequence[tuple[str, Callable[[], Sheet]]]
+    photos: Sequence[tuple[str, Callable[[], PhotoShapes]]]
     names: list[str] = field(default_factory=list)  # The classes that it declares
 
 

@@ -9,8 +9,8 @@ from defusedxml import DefusedXmlException, ElementTree
 
 from weedling.utils.data.annotations.shapes import (
     Collection,
+    PhotoShapes,
     Shape,
-    Sheet,
     around,
     around_ellipse,
     around_line,
@@ -44,7 +44,7 @@ def read_xml(file: Path) -> Collection:
     return Collection(photos, names)
 
 
-def _voc(root: Element, file: Path) -> Sheet:
+def _voc(root: Element, file: Path) -> PhotoShapes:
     shapes = []
     for count, plant in enumerate(root.iterfind("object"), 1):
         where = f"{file}, object {count}"
@@ -56,16 +56,16 @@ def _voc(root: Element, file: Path) -> Sheet:
         with reading(where):
             box = around_turned(around(corners), number(plant.findtext(VOC_ROTATION) or 0))
         shapes.append(Shape(name, box, where, ignore=(plant.findtext("difficult") or "").strip() == "1"))
-    return Sheet(shapes, stated_size(root.findtext("size/width"), root.findtext("size/height")))
+    return PhotoShapes(shapes, stated_size(root.findtext("size/width"), root.findtext("size/height")))
 
 
-def _cvat(image: Element, file: Path) -> Sheet:
+def _cvat(image: Element, file: Path) -> PhotoShapes:
     shapes = []
     for count, shape in enumerate((shape for shape in image if shape.tag != "tag"), 1):
         where = f"{file}, {shape.tag} {count} of {image.get('name')}"
         with reading(where):
             shapes.append(Shape(shape.attrib["label"], _cvat_box(shape.tag, shape.attrib), where))
-    return Sheet(shapes, stated_size(image.get("width"), image.get("height")))
+    return PhotoShapes(shapes, stated_size(image.get("width"), image.get("height")))
 
 
 def _cvat_box(kind: str, values: dict[str, str]) -> list[float] | None:

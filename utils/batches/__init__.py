@@ -1,0 +1,1 @@
+"""From labelled and unlabelled photos to augmented training batches."""

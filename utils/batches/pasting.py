@@ -1,0 +1,117 @@
+"""Copy-paste augmentation, so that a rare weed is seen as often as the crop, and on every soil."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import torch
+
+from weedling.utils.batches.store import PhotoBatch, PhotoStore
+from weedling.utils.batches.targets import Source, Targets
+from weedling.utils.boxes import area, intersection, iou
+from weedling.utils.devices import upload
+from weedling.utils.plants.greenness import excess_green, green_levels, otsu_on_green
+
+MOST_PHOTOS = 500
+MOST_PLANTS = 200  # Of each class
+PLACES_TRIED = 12
+MOST_COVERED = 0.2  # Of either plant's box, where two overlap
+LEAST_GROUND = 30  # Pixels
+MOST_ALIKE = 0.5  # The share of the ground that has the plant's colour, over the share of its box that has
+
+
+@dataclass(frozen=True, eq=False)
+class PlantCutout:
+    pixels: np.ndarray  # [H, W, 4] uint8: the plant's box, with its opacity last
+    class_index: int
+
+
+def cut_out_plant(pixels: np.ndarray, ground: np.ndarray) -> np.ndarray | None:
+    """A box's pixels with the ground made transparent, or None where colour doesn't tell the plant from the ground.
+
+    `ground` [N, 3] are unlabelled pixels near the box. The plant is the side of Otsu's threshold that they are not on,
+    so a red plant is cut out as a green one is.
+    """
+    _, levels, threshold = otsu_on_green(pixels)
+    above = (green_levels(excess_green(ground)) > threshold).mean()
+    sign, ground_share = (1, above) if above < 0.5 else (-1, 1 - above)
+    mask = ((levels > threshold) == (sign > 0)).astype(np.uint8)
+    left, top, width, height = cv2.boundingRect(mask)
+    extent, whole = np.array([[left, top, left + width, top + height]]), np.array([[0, 0, *mask.shape[::-1]]])
+    if not 0.05 < mask.mean() < 0.95 or iou(extent, whole)[0, 0] < 0.4 or ground_share > MOST_ALIKE * mask.mean():
+        return None
+    opacity = (sign * (levels - threshold) / max(levels.std(), 1) * 1.5 + 0.75).clip(0, 1)
+    return np.dstack([pixels, (255 * opacity).astype(np.uint8)])
+
+
+def _cutouts(photos: PhotoBatch, wanted: Callable[[int], bool]) -> Iterator[PlantCutout]:
+    """The plants of one labelled photo that stand apart and can be cut out, while their class is `wanted`."""
+    pixels, targets = photos.pixels[0].cpu().numpy(), photos.targets
+    corners = targets.boxes.round().astype(int)
+    unlabelled = np.zeros(pixels.shape[:2], bool)
+    left, top, right, bottom = photos.windows[0].astype(int)
+    unlabelled[top:bottom, left:right] = True
+    for left, top, right, bottom in corners:
+        unlabelled[top:bottom, left:right] = False
+    for box, (left, top, right, bottom), class_index in zip(targets.boxes, corners, targets.classes, strict=True):
+        if class_index < 0 or min(right - left, bottom - top) < 6 or not wanted(class_index):
+            continue
+        if intersection(box[None], targets.boxes).sum() >= 1.5 * area(box):  # Its own area counts once.
+            continue
+        margin = max(right - left, bottom - top) // 2
+        near = np.s_[max(top - margin, 0) : bottom + margin, max(left - margin, 0) : right + margin]
+        ground = pixels[near][unlabelled[near]]
+        if len(ground) < LEAST_GROUND:
+            ground = pixels[unlabelled]
+        if len(ground) >= LEAST_GROUND and (plant := cut_out_plant(pixels[top:bottom, left:right], ground)) is not None:
+            yield PlantCutout(plant, class_index)
+
+
+class Paster:
+    def __init__(self, store: PhotoStore, classes: int) -> None:
+        self.by_class: list[list[PlantCutout]] = [[] for _ in range(classes)]
+        for index in np.unique(np.linspace(0, len(store) - 1, MOST_PHOTOS).astype(int)):
+            for plant in _cutouts(
+                store.load(index[None]), lambda class_index: len(self.by_class[class_index]) < MOST_PLANTS
+            ):
+                self.by_class[plant.class_index].append(plant)
+        self.by_class = [plants for plants in self.by_class if plants]
+
+    def __call__(self, photos: PhotoBatch, rate: float, rng: np.random.Generator) -> PhotoBatch:
+        """With about `rate` plants tried in each photo, where there is room. Every class is as likely."""
+        photos, parts = replace(photos, pixels=photos.pixels.clone()), [photos.targets]
+        for index, count in enumerate(rng.poisson(rate * bool(self.by_class), len(photos.pixels))):
+            taken, window = photos.targets.boxes[photos.targets.image == index], photos.windows[index].astype(int)
+            for _ in range(count):
+                plants = self.by_class[rng.integers(len(self.by_class))]
+                plant = plants[rng.integers(len(plants))]
+                pixels = _transformed(plant.pixels, rng)
+                if (box := _free_place(pixels.shape[1::-1], window, taken, rng)) is not None:
+                    place = photos.pixels[index, box[1] : box[3], box[0] : box[2]]
+                    colour, opacity = upload(pixels, place.device).float().split(3, 2)
+                    place.copy_(torch.lerp(place.float(), colour, opacity / 255))
+                    taken = np.vstack([taken, box])
+                    parts.append(
+                        Targets.from_labels(np.array([index]), taken[-1:], np.array([plant.class_index]), Source.PASTED)
+                    )
+        return replace(photos, targets=Targets.concatenate(parts))
+
+
+def _transformed(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Turned, perhaps mirrored, and from half to 1.2 times the size."""
+    turned = np.rot90(pixels[:: rng.choice([-1, 1])], int(rng.integers(4)))
+    size = np.maximum(np.array(turned.shape[1::-1]) * rng.uniform(0.5, 1.2), 5).astype(int)
+    return cv2.resize(np.ascontiguousarray(turned), size.tolist(), interpolation=cv2.INTER_LINEAR)
+
+
+def _free_place(
+    size: tuple[int, ...], window: np.ndarray, taken: np.ndarray, rng: np.random.Generator
+) -> np.ndarray | None:
+    room = window[2:] - window[:2] - size
+    if (room < 0).any():
+        return None
+    corners = window[:2] + rng.integers(0, room + 1, (PLACES_TRIED, 2))
+    boxes = np.hstack([corners, corners + size])
+    free = (intersection(boxes, taken) <= MOST_COVERED * np.minimum(area(boxes)[:, None], area(taken))).all(1)
+    return boxes[free.argmax()] if free.any() else None

@@ -1,0 +1,1 @@
+"""Which photos are labelled, unlabelled and held out for validation."""

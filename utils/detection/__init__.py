@@ -1,0 +1,1 @@
+"""detect.py's job, and the files that it writes."""

@@ -1,0 +1,94 @@
+"""The files that detect.py writes. A rerun writes each afresh."""
+
+import contextlib
+import csv
+import json
+import re
+import shutil
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from weedling.utils.detection.survey_files import SurveyFiles
+from weedling.utils.imaging.canvas import Canvas
+from weedling.utils.imaging.decoding import write_image
+from weedling.utils.imaging.drawing import captions, draw_boxes
+from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.options import DetectOptions
+from weedling.utils.inference.results import Result, save_rows
+
+COLUMNS = ("Image Name", "Prediction", "Confidence", "Frame", "Left", "Top", "Right", "Bottom")  # YOLOv5's, then ours
+
+
+class Outputs(contextlib.ExitStack):
+    """`save` and `drawn` may be called from any thread, and `add` from one, in order. The tables end whole on exit."""
+
+    def __init__(self, folder: Path, options: DetectOptions, names: tuple[str, ...]) -> None:
+        super().__init__()
+        self.folder, self.options, self._class_folders = folder, options, _folder_names(names)
+        files = SurveyFiles(folder, options.save_geojson)
+        files.remove_earlier()
+        self.path = files.path
+        if options.save_crop:
+            shutil.rmtree(folder / "crops", ignore_errors=True)
+        self._csv = self._open("predictions.csv", "utf-8-sig") if options.save_csv else None
+        self._json = self._open("predictions.json", "utf-8") if options.save_json else None
+        self._separator = "\n"
+        if self._csv:
+            csv.writer(self._csv).writerow(COLUMNS)
+        if self._json:
+            self._json.write("[")
+            self.callback(self._json.write, "\n]\n")
+
+    def save(self, result: Result, canvas: Canvas | None) -> None:
+        """A result's own files. Only --save-crop needs the canvas."""
+        found, options = result.found, self.options
+        if options.save_txt:
+            self.path(f"labels/{result.stem}.txt")  # Lists it for a survey.
+            save_rows(self.folder, result.stem, found.yolo_rows(options.save_conf, options.save_format == 1))
+        if options.save_crop and canvas:
+            boxes = np.hstack([np.floor(found.boxes[:, :2]), np.ceil(found.boxes[:, 2:])]).astype(int)
+            for number, (box, index) in enumerate(zip(boxes, found.classes, strict=True), 1):
+                if (pixels := canvas.window(box)) is not None:
+                    write_image(self.path(f"crops/{self._class_folders[index]}/{result.stem}-{number}.jpg"), pixels)
+
+    def drawn(self, pixels: np.ndarray, found: Detections) -> np.ndarray:
+        """The pixels, which may be smaller than the photo, with its boxes."""
+        options, shrink = self.options, pixels.shape[1] / found.size[0]
+        texts = captions(found.names, found.classes, None if options.hide_conf else found.scores)
+        if options.hide_labels or shrink < 1:
+            texts = [""] * len(found)
+        line = options.line_thickness or max(1, round(max(pixels.shape) * shrink / 400))
+        return draw_boxes(pixels, found.boxes * shrink, found.classes, texts, line)
+
+    def add(self, result: Result) -> None:
+        found = result.found
+        boxes, scores = found.boxes.astype(float).round(2).tolist(), found.scores.astype(float).round(5).tolist()
+        plants = list(zip(found.labels, found.classes.tolist(), scores, boxes, strict=True))
+        if self._csv:
+            rows = [
+                (_as_text(result.source), _as_text(label), score, result.frame, *box) for label, _, score, box in plants
+            ]
+            csv.writer(self._csv).writerows(rows)
+        if self._json:
+            entry = {"source": result.source, "frame": result.frame, "width": found.size[0], "height": found.size[1]}
+            entry |= {"tile": found.tile, "unsurveyed": found.unsurveyed.tolist()}
+            listed = [dict(zip(("name", "class", "confidence", "box"), plant, strict=True)) for plant in plants]
+            self._json.write(self._separator + json.dumps(entry | {"labelled_by": "model", "detections": listed}))
+            self._separator = ",\n"
+
+    def _open(self, name: str, encoding: str) -> TextIO:
+        return self.enter_context((self.folder / name).open("w", 1, encoding, "surrogateescape", newline=""))
+
+
+def _as_text(cell: str) -> str:
+    """So that a spreadsheet doesn't take it for a formula."""
+    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
+
+
+def _folder_names(names: tuple[str, ...]) -> list[str]:
+    """Class names that are safe as folders, and still differ."""
+    safe = [re.sub(r"[^\w -]+", "_", name).strip()[:80] or "_" for name in names]
+    folded = [name.casefold() for name in safe]
+    return [name if folded.count(name.casefold()) == 1 else f"{name}-{index}" for index, name in enumerate(safe)]

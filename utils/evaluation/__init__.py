@@ -1,0 +1,1 @@
+"""Scoring detections against labels, and val.py's job."""

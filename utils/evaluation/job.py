@@ -1,0 +1,207 @@
+"""val.py's job: scoring any model on a dataset's photos."""
+
+import json
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from weedling.utils.boxes import IGNORE, sides
+from weedling.utils.class_names import Classes
+from weedling.utils.console import first_few, progress, say, warn
+from weedling.utils.data.audit import unscored_classes
+from weedling.utils.data.dataset import open_dataset
+from weedling.utils.data.fingerprints import among
+from weedling.utils.data.records import ONE_CLASS, LabelledPhoto, as_one_class, class_counts
+from weedling.utils.data.runs import RUNS, chosen_weights, located_lists, run_data, run_of
+from weedling.utils.data.sources import output_names
+from weedling.utils.data.splits.kept import EarlierRuns
+from weedling.utils.data.splits.parts import Dataset
+from weedling.utils.data.splits.split import read_records, unseen
+from weedling.utils.errors import UserError
+from weedling.utils.evaluation.metrics import Evaluation, validation_nms
+from weedling.utils.evaluation.sprayer import Sprayer
+from weedling.utils.files import new_run_folder, write_atomic, write_skipped
+from weedling.utils.inference.backends import open_backend
+from weedling.utils.inference.class_choices import crop_classes
+from weedling.utils.inference.detector import Detector
+from weedling.utils.inference.nms import NmsSettings
+from weedling.utils.inference.options import ValOptions
+from weedling.utils.inference.results import save_rows
+from weedling.utils.inference.scale import AutoDetector, with_tiles
+from weedling.utils.parallel import cores, threads_for
+
+
+def validate(options: ValOptions) -> dict[str, Any]:
+    """Returns what metrics.json holds."""
+    weights = chosen_weights(options.weights)
+    data, callers = _data_of(weights, options.data), threads_for(cores(), options.workers)
+    backend = open_backend(weights, options.device, options.half, callers)
+    dataset = dataset_for(weights, data, options.download, backend.info.notes.photos)
+    skipped: dict[Path, str] = {}
+    records = read_records(
+        dataset, dataset.train if options.task == "train" else unseen(dataset, options.task), skipped
+    )
+    if not class_counts(records, len(dataset.names)).any():
+        raise UserError(_nothing_to_score(dataset, options.task))
+    max_det = options.max_det or validation_nms(records).max_det
+    nms = NmsSettings(options.conf_thres, options.iou_thres, max_det, agnostic=options.single_cls)
+    detector = with_tiles(
+        Detector(backend, options.imgsz, nms, options.batch_size, options.workers),
+        options.tiles,
+        options.train_gsd,
+        options.gsd,
+    )
+    given = dataset.spec.crops if options.crops is None else options.crops
+    crops = crop_classes([*dataset.names, *detector.names], given, backend.info.notes.crops)
+    if options.target_recall is not None and (crops is None or options.single_cls):
+        raise UserError(
+            f"--target-recall needs to know weeds from crops. Add `crops: [...]` to {dataset.file}, or give "
+            "--crops, without --single-cls."
+        )
+    if options.conf_thres > 0.01:
+        warn(f"--conf-thres {options.conf_thres} cuts off the end of the precision curve, so AP will be too low.")
+    if options.task == "train":
+        warn("--task train scores the training photos, which says little about other photos.")
+    started = time.monotonic()
+    evaluation = evaluate_records(detector, records, dataset, skipped, options.single_cls)
+    each = 1000 * (time.monotonic() - started) / len(evaluation.records)
+    folder = new_run_folder(options.project, options.name, options.exist_ok, dataset.folders)
+    absent = [name for name, count in zip(evaluation.names, evaluation.instances, strict=True) if not count]
+    figures = evaluation.figures | {"val_missing_classes": absent, "synthetic": dataset.synthetic}
+    write_atomic(folder / "metrics.json", json.dumps(figures, indent=2, ensure_ascii=False))
+    write_skipped(folder, skipped)
+    say(evaluation.table(per_class=options.verbose or len(evaluation.names) <= 50))
+    if absent:
+        warn(unscored_classes(absent))
+    names = output_names([record.image for record in evaluation.records])
+    if options.save_txt:
+        for name, found in zip(names, evaluation.detections, strict=True):
+            save_rows(folder, name, found.yolo_rows(options.save_conf))
+    if options.save_json:
+        write_atomic(folder / f"{Path(weights).stem}_predictions.json", json.dumps(_coco_results(evaluation, names)))
+    title = "synthetic data" if dataset.synthetic else ""
+    if not options.noplots:
+        from weedling.utils.evaluation.plots import plot_evaluation
+
+        plot_evaluation(folder, evaluation, title)
+    if crops is not None and evaluation.names != ONE_CLASS:
+        _set_sprayer(folder, evaluation, crops, options, detector.names, title)
+    if dataset.synthetic:
+        say("These scores are synthetic.")
+    say(f"{each:.1f} ms a photo. Saved in {folder}")
+    return figures
+
+
+def _set_sprayer(
+    folder: Path,
+    evaluation: Evaluation,
+    crops: tuple[str, ...],
+    options: ValOptions,
+    known: tuple[str, ...],
+    title: str,
+) -> None:
+    spared = [name for name in evaluation.names if Classes(crops, {}, [], []).knows(name)]
+    sprayer = Sprayer(evaluation, spared, 0.9 if options.target_recall is None else options.target_recall)
+    sprayer.save(folder, known)
+    say("\n".join(sprayer.lines()))
+    say(f"  For detect.py: --thresholds {folder / 'thresholds.yaml'}")
+    if not options.noplots:
+        from weedling.utils.evaluation.plots import plot_sprayer
+
+        plot_sprayer(folder / "sprayer.png", sprayer.figures()["curves"], title)
+
+
+def dataset_for(
+    weights: str, data: str | None, download: bool = False, note: Mapping[str, str] | None = None
+) -> Dataset:
+    """--data, or the dataset of the weights' run. `note` is the model's record of its training photos."""
+    run = run_of(weights)
+    earlier = EarlierRuns.of(run.parent if run else RUNS, weights, note)
+    dataset = open_dataset(_data_of(weights, data), download, earlier=earlier)
+    if run and dataset.own_split and dataset.file.resolve() == run_data(run).resolve():
+        labeled, unlabeled, val = located_lists(run)
+        if all(photo.exists() for photo in val):  # The photos that the run's own scores are from
+            return replace(dataset, train=labeled + unlabeled, val=val)
+    return dataset
+
+
+def _data_of(weights: str, data: str | None) -> str:
+    if data:
+        return data
+    if run := run_of(weights):
+        return str(run_data(run))
+    raise UserError(f"Give --data: {weights} is not in a run's folder, so its dataset is unknown.")
+
+
+def _nothing_to_score(dataset: Dataset, task: str) -> str:
+    if dataset.own_split and not dataset.val and among(dataset.train, dataset.earlier.photos.trained):
+        return (
+            f"{dataset.earlier.weights} was trained on the labelled photos of {dataset.file}, so a score on them would "
+            f"be too high. Give `{task}` other photos."
+        )
+    return f"{dataset.file} has no `{task}` photo with a labelled box, so nothing can be scored."
+
+
+def evaluate(
+    detector: Detector | AutoDetector, dataset: Dataset, task: str, skipped: dict[Path, str], one_class: bool = False
+) -> Evaluation:
+    """Score on all of the dataset's `val`, `test` or `train` photos."""
+    records = read_records(dataset, getattr(dataset, task), skipped)
+    return evaluate_records(detector, records, dataset, skipped, one_class)
+
+
+def evaluate_records(
+    detector: Detector | AutoDetector,
+    records: list[LabelledPhoto],
+    dataset: Dataset,
+    skipped: dict[Path, str],
+    one_class: bool,
+) -> Evaluation:
+    """Score in the model's class numbers. The dataset's classes that the model lacks follow those, and score 0."""
+    if one_class or (detector.names == ONE_CLASS and len(dataset.names) > 1):
+        names, records = ONE_CLASS, as_one_class(records)
+    else:
+        names, numbers = _matched_classes(detector.names, dataset)
+        records = [replace(record, classes=numbers[record.classes]) for record in records]
+    kept, detections = [], []
+    results = progress(detector.stream(record.image for record in records), "scoring", total=len(records), unit="photo")
+    for record, found in zip(records, results, strict=True):
+        if isinstance(found, UserError):
+            skipped[record.image] = str(found)
+            warn(f"Skipping a photo. {found}")
+        else:
+            kept.append(record)
+            detections.append(replace(found, classes=0 * found.classes) if names == ONE_CLASS else found)
+    evaluation = Evaluation(names, kept, detections)
+    if not evaluation.instances.any():
+        raise UserError(f"{dataset.file} has no readable photo with a labelled box to score on.")
+    return evaluation
+
+
+def _matched_classes(known: tuple[str, ...], dataset: Dataset) -> tuple[Any, np.ndarray]:
+    """All the names, and each dataset class's place among them. The table's last entry leaves IGNORE as it is."""
+    classes = Classes(known, {}, [], [])
+    unknown = [name for name in dataset.names if not classes.knows(name)]
+    if len(unknown) == len(dataset.names):
+        raise UserError(
+            f"The model knows {first_few(known)}, and {dataset.file} has {first_few(dataset.names)}. "
+            "Classes are matched by name: give the YAML the model's names, or use --single-cls."
+        )
+    if unknown:
+        warn(f"The model has no class {first_few(unknown)}, which so scores 0.")
+    names = (*known, *unknown)
+    return names, np.array([*(Classes(names, {}, [], []).resolve(name, "") for name in dataset.names), IGNORE])
+
+
+def _coco_results(evaluation: Evaluation, names: list[str]) -> list[dict[str, Any]]:
+    results = []
+    for name, found in zip(names, evaluation.detections, strict=True):
+        boxes = np.hstack([found.boxes[:, :2], sides(found.boxes)]).astype(float).round(3).tolist()
+        image = int(name) if name.isdecimal() else name
+        for box, score, index in zip(boxes, found.scores.tolist(), found.classes.tolist(), strict=True):
+            results.append({"image_id": image, "category_id": index, "bbox": box, "score": round(score, 5)})
+    return results

@@ -1,0 +1,1 @@
+"""From files to pixels and back: decoding, letterboxing, tiles, video and drawing."""
