@@ -25,7 +25,8 @@ from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.loss_targets import TargetGroup
 from weedling.utils.training.objective import ObjectiveInputs
 from weedling.utils.training.optimiser import OptimiserStep
-from weedling.utils.training.recipe import build, read_recipe
+from weedling.utils.training.recipe import read_recipe
+from weedling.utils.training.recipe_parsing import parse_settings
 
 META = torch.device("meta")
 RECIPES = sorted(file.stem for file in (ROOT / "data/hyps").glob("*.yaml") if file.stem != "supervised")
@@ -40,7 +41,7 @@ def on_meta(recipe_name, cfg, monkeypatch):
     real_cpu = torch.Tensor.cpu
     anchors = Model(read_config(cfg), "ab").head.anchors  # The matcher reads these once, before any step.
     monkeypatch.setattr(torch.Tensor, "cpu", lambda self: anchors if self.shape == anchors.shape else real_cpu(self))
-    recipe = build(SemiSupervisedRecipe, *read_recipe(recipe_name, "default"))
+    recipe = parse_settings(SemiSupervisedRecipe, *read_recipe(recipe_name, "default"))
     student = Model(read_config(cfg), "ab", recipe.scales, 64).to(META, memory_format=torch.channels_last)
     average = MovingAverage(student, recipe.ema)
     split = Split([LabelledPhoto(Path("a"), np.array([[0, 0, 1, 1]]), np.zeros(1, int))], [Path("b")], [], {})

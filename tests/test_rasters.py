@@ -26,7 +26,7 @@ from weedling.utils.imaging.decoding import (
 )
 from weedling.utils.imaging.rasters.bands import GREY
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic, is_orthomosaic
-from weedling.utils.imaging.tiles import windows
+from weedling.utils.imaging.tiles import tile_windows
 
 rasterio = pytest.importorskip("rasterio")
 pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
@@ -69,7 +69,7 @@ def surveyed(file):
     np.testing.assert_array_equal(decode_any(str(file)).pixels, whole)
     assert is_orthomosaic(file) and image_geometry(file)[0] == whole.shape[1::-1]
     with Orthomosaic(file) as mosaic:
-        for left, top, right, bottom in (boxes := windows(mosaic.size, 64)):
+        for left, top, right, bottom in (boxes := tile_windows(mosaic.size, 64)):
             pixels = mosaic.window(np.array([left, top, right, bottom]))
             assert (whole[top:bottom, left:right] == (GREY if pixels is None else pixels)).all() and len(boxes) > 1
         centres = np.mgrid[: whole.shape[0], : whole.shape[1]][::-1].reshape(2, -1).T + 0.5

@@ -28,7 +28,7 @@ from weedling.utils.detection import job
 from weedling.utils.detection.outputs import Outputs
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.rasters.ground import LocalPlane
-from weedling.utils.imaging.tiles import merge, overlap_test, windows
+from weedling.utils.imaging.tiles import merge_tile_detections, overlap_test, tile_windows
 from weedling.utils.imaging.video import Video, VideoWriter
 from weedling.utils.inference import backends
 from weedling.utils.inference.info import ModelInfo
@@ -101,15 +101,15 @@ def test_a_photo_with_transparent_ground_is_not_clean(use, tmp_path):
 
 
 def test_a_plant_cut_by_a_seam_is_kept_when_the_other_tile_is_incomplete():
-    tiles, found = windows((200, 128), 128), [np.array([[110, 50, 128, 60, 0.9, 1]]), np.zeros((0, 6))]
-    assert len(merge(tiles, found, np.array([True, True]))) == 0
-    assert len(merge(tiles, found, np.array([True, False]))) == 1
+    tiles, found = tile_windows((200, 128), 128), [np.array([[110, 50, 128, 60, 0.9, 1]]), np.zeros((0, 6))]
+    assert len(merge_tile_detections(tiles, found, np.array([True, True]))) == 0
+    assert len(merge_tile_detections(tiles, found, np.array([True, False]))) == 1
 
 
 @given(st.integers(0, 1000))
 def test_overlap_test_agrees_with_the_full_table(seed):
     rng = np.random.default_rng(seed)
-    tiles, corners = windows((90, 70), 20), rng.integers(-10, 100, (200, 2))
+    tiles, corners = tile_windows((90, 70), 20), rng.integers(-10, 100, (200, 2))
     tiles, boxes = tiles[rng.random(len(tiles)) < 0.15], np.hstack([corners, corners + rng.integers(1, 30, (200, 2))])
     assert (overlap_test(tiles)(boxes) == (intersection(boxes, tiles) > 0).any(1)).all()
 
@@ -280,7 +280,7 @@ def test_an_interrupted_survey_maps_what_it_saw_and_nothing_of_the_last(use, tmp
     assert statuses_at(folder, points) == ["spray", "clean", "not surveyed", "not surveyed"]
     assert "Interrupted" in map_of(folder)["warnings"][-1] and "Interrupted" in capsys.readouterr().out
     (entry,) = json.loads((folder / "predictions.json").read_text())
-    assert 0 < len(entry["detections"]) < 49 and len(entry["unsurveyed"]) == len(windows((800, 800), 128)) - 27
+    assert 0 < len(entry["detections"]) < 49 and len(entry["unsurveyed"]) == len(tile_windows((800, 800), 128)) - 27
     left = {file.name for file in folder.rglob("*")}
     assert "my_own.txt" in left and not left & {"old.jpg", "old.txt", "predictions.csv"}
     assert signal.getsignal(number) == handler
@@ -351,12 +351,12 @@ def test_19000_boxes_are_suppressed_and_merged_in_little_memory():
     corners = 20.0 * np.stack(np.divmod(np.arange(19_000), 138), 1) + 60
     boxes = np.hstack([corners, corners + 12])
     rows = np.column_stack([np.tile(to_centred(boxes), (2, 1)), np.linspace(0.9, 0.5, 38_000), np.ones(38_000)])
-    tiles = windows((2900, 2900), 2880)  # Four tiles that all show every plant
+    tiles = tile_windows((2900, 2900), 2880)  # Four tiles that all show every plant
     found = [np.column_stack([boxes + shift, np.full(19_000, 0.9), np.zeros(19_000)]) for shift in range(-1, 3)]
     tracemalloc.start()
     kept, merged = (
         non_max_suppression(Predictions(rows), NmsSettings(max_det=20_000))[0],
-        merge(tiles, found, np.ones(4, bool)),
+        merge_tile_detections(tiles, found, np.ones(4, bool)),
     )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -24,7 +24,7 @@ from weedling.utils.errors import UserError
 from weedling.utils.evaluation.job import evaluate
 from weedling.utils.imaging.decoding import read_image
 from weedling.utils.imaging.rasters.ground import LocalPlane
-from weedling.utils.imaging.tiles import windows
+from weedling.utils.imaging.tiles import tile_windows
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.tiling import TiledDetector
 
@@ -36,7 +36,7 @@ def squares(monkeypatch):
 
 @given(st.integers(1, 900), st.integers(1, 900), st.integers(32, 300))
 def test_tiles_cover_the_frame_and_overlap(width, height, side):
-    tiles = windows((width, height), side)
+    tiles = tile_windows((width, height), side)
     for axis, length in enumerate((width, height)):
         starts, ends = np.unique(tiles[:, axis]), np.unique(tiles[:, axis + 2])
         assert starts[0] == 0 and ends[-1] == length and (ends[:-1] - starts[1:] >= side / 4 - 1).all()
@@ -64,7 +64,7 @@ def test_training_tiles_keep_their_plants_boxes_and_scale(tmp_path, size):
     record = LabelledPhoto(file, box[None] / (size * 2), np.array([1]))
     tiling = Tiling(Split([record], [file], [], {}), 200, tmp_path / "tiles")
     tiling.write(100)
-    assert len(tiling.split.unlabeled) == len(tiling.split.labeled) == len(windows(size, 200))
+    assert len(tiling.split.unlabeled) == len(tiling.split.labeled) == len(tile_windows(size, 200))
     for tile in tiling.split.labeled:
         pixels = read_image(tile.image).pixels
         x, y, w, h = cv2.boundingRect((pixels[..., 1] > 180).astype(np.uint8))

@@ -11,7 +11,7 @@ from weedling.utils.errors import UserError
 OTHERS = "*"
 
 
-class Classes:
+class ClassResolver:
     """Names match exactly, or else whatever their case and spacing. `3-6` is those numbers, and `*` the rest."""
 
     def __init__(

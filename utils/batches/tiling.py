@@ -15,7 +15,7 @@ from weedling.utils.data.splits.split import Split
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.canvas import as_tile, shrunk_canvas, tile_size
 from weedling.utils.imaging.decoding import image_geometry, write_image
-from weedling.utils.imaging.tiles import windows
+from weedling.utils.imaging.tiles import tile_windows
 from weedling.utils.parallel import evenly_spaced, threaded_map
 
 MOST_UNLABELLED = 8000  # Tiles
@@ -85,7 +85,7 @@ class Tiling:
             self._unread[photo] = str(error)
             return []
         number = len(self._jobs)
-        chosen = np.random.default_rng(number).permutation(windows(size, self.side))[:most]
+        chosen = np.random.default_rng(number).permutation(tile_windows(size, self.side))[:most]
         tiles = [(self._folder / f"{number}_{window[0]}_{window[1]}.jpg", window) for window in chosen]
         self._jobs.append((photo, tiles))
         return [(file, window, size) for file, window in tiles]

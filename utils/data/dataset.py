@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from weedling.utils.boxes import IGNORE
-from weedling.utils.class_names import Classes
+from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import warn
 from weedling.utils.data.annotations.class_files import class_files
 from weedling.utils.data.annotations.filenames import folder_of, masks_among
@@ -62,7 +62,7 @@ def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
     label_folders = dict.fromkeys(folder_of(source.file) for source in found.sources.values() if not source.entry)
     folders |= set(map(Path, label_folders)) - {root}
     names = tuple(spec.names or _declared_names(found, label_folders, root, spec, lenders.values()))
-    labels = Labels(found, Classes(names, spec.aliases, spec.ignore, spec.drop), spec, root)
+    labels = Labels(found, ClassResolver(names, spec.aliases, spec.ignore, spec.drop), spec, root)
     annotations = _Borrowed(labels, borrowed) if borrowed else labels
     train, unlabeled, val, test = (
         _without(list(dict.fromkeys(each)), found.copies) for each in (train, unlabeled, parts["val"], parts["test"])

@@ -27,7 +27,7 @@ def fingerprints(files: Iterable[Path]) -> frozenset[int]:
     return frozenset(value for value in map(fingerprint, files) if value is not None)
 
 
-def among(photos: Iterable[Path], known: frozenset[int]) -> list[Path]:
+def filter_by_fingerprint(photos: Iterable[Path], known: frozenset[int]) -> list[Path]:
     """The photos whose fingerprints are known."""
     return [photo for photo in photos if fingerprint(photo) in known] if known else []
 

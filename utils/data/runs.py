@@ -13,7 +13,7 @@ from weedling.utils.files import read_text
 from weedling.utils.yamls import read_yaml
 
 RUNS = Path("runs/train")
-LISTS = ("labeled.txt", "unlabeled.txt", "val.txt")
+PHOTO_LISTS = ("labeled.txt", "unlabeled.txt", "val.txt")
 PHOTOS = "photos.json"
 
 
@@ -42,11 +42,11 @@ def is_run(folder: Path) -> bool:
 
 def saved_lists(run: Path) -> list[list[Path]]:
     """The labelled, unlabelled and validation photos of a run, as it saved them."""
-    lines = (os.fsdecode((run / name).read_bytes()).split("\n") for name in LISTS)
+    lines = (os.fsdecode((run / name).read_bytes()).split("\n") for name in PHOTO_LISTS)
     return [[Path(line) for line in part if line] for part in lines]
 
 
-def located_lists(run: Path) -> list[list[Path]]:
+def relocated_lists(run: Path) -> list[list[Path]]:
     """`saved_lists`, at the places where the photos are now."""
     relocate = _relocator(run)
     return [list(map(relocate, photos)) for photos in saved_lists(run)]

@@ -208,7 +208,7 @@ class _Job:
         detected = zip(frames, self.detector.stream(pixels for _, pixels in copies), strict=True)
         self._frames(((*frame, found) for frame, found in detected), self.sources[file], name, video.rate)  # type: ignore[misc]
         if self.survey:
-            self.survey.unplaced.append(self.sources[file])
+            self.survey.unlocated.append(self.sources[file])
         return f"{self.pictures - before} frames"
 
     def _frames(

@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from weedling.utils.boxes import IGNORE, sides
-from weedling.utils.class_names import Classes
+from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import first_few, progress, say, warn
 from weedling.utils.data.audit import unscored_classes
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.fingerprints import among
+from weedling.utils.data.fingerprints import filter_by_fingerprint
 from weedling.utils.data.records import ONE_CLASS, LabelledPhoto, as_one_class, class_counts
-from weedling.utils.data.runs import RUNS, chosen_weights, located_lists, run_data, run_of
+from weedling.utils.data.runs import RUNS, chosen_weights, relocated_lists, run_data, run_of
 from weedling.utils.data.sources import output_names
 from weedling.utils.data.splits.kept import EarlierRuns
 from weedling.utils.data.splits.parts import Dataset
-from weedling.utils.data.splits.split import read_records, unseen
+from weedling.utils.data.splits.split import photos_not_trained_on, read_records
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
 from weedling.utils.evaluation.sprayer import Sprayer
@@ -43,7 +43,7 @@ def validate(options: ValOptions) -> dict[str, Any]:
     dataset = dataset_for(weights, data, options.download, backend.info.notes.photos)
     skipped: dict[Path, str] = {}
     records = read_records(
-        dataset, dataset.train if options.task == "train" else unseen(dataset, options.task), skipped
+        dataset, dataset.train if options.task == "train" else photos_not_trained_on(dataset, options.task), skipped
     )
     if not class_counts(records, len(dataset.names)).any():
         raise UserError(_nothing_to_score(dataset, options.task))
@@ -104,7 +104,7 @@ def _set_sprayer(
     known: tuple[str, ...],
     title: str,
 ) -> None:
-    spared = [name for name in evaluation.names if Classes(crops, {}, [], []).knows(name)]
+    spared = [name for name in evaluation.names if ClassResolver(crops, {}, [], []).knows(name)]
     sprayer = Sprayer(evaluation, spared, 0.9 if options.target_recall is None else options.target_recall)
     sprayer.save(folder, known)
     say("\n".join(sprayer.lines()))
@@ -123,7 +123,7 @@ def dataset_for(
     earlier = EarlierRuns.of(run.parent if run else RUNS, weights, note)
     dataset = open_dataset(_data_of(weights, data), download, earlier=earlier)
     if run and dataset.own_split and dataset.file.resolve() == run_data(run).resolve():
-        labeled, unlabeled, val = located_lists(run)
+        labeled, unlabeled, val = relocated_lists(run)
         if all(photo.exists() for photo in val):  # The photos that the run's own scores are from
             return replace(dataset, train=labeled + unlabeled, val=val)
     return dataset
@@ -138,7 +138,7 @@ def _data_of(weights: str, data: str | None) -> str:
 
 
 def _nothing_to_score(dataset: Dataset, task: str) -> str:
-    if dataset.own_split and not dataset.val and among(dataset.train, dataset.earlier.photos.trained):
+    if dataset.own_split and not dataset.val and filter_by_fingerprint(dataset.train, dataset.earlier.photos.trained):
         return (
             f"{dataset.earlier.weights} was trained on the labelled photos of {dataset.file}, so a score on them would "
             f"be too high. Give `{task}` other photos."
@@ -184,7 +184,7 @@ def evaluate_records(
 
 def _matched_classes(known: tuple[str, ...], dataset: Dataset) -> tuple[Any, np.ndarray]:
     """All the names, and each dataset class's place among them. The table's last entry leaves IGNORE as it is."""
-    classes = Classes(known, {}, [], [])
+    classes = ClassResolver(known, {}, [], [])
     unknown = [name for name in dataset.names if not classes.knows(name)]
     if len(unknown) == len(dataset.names):
         raise UserError(
@@ -194,7 +194,7 @@ def _matched_classes(known: tuple[str, ...], dataset: Dataset) -> tuple[Any, np.
     if unknown:
         warn(f"The model has no class {first_few(unknown)}, which so scores 0.")
     names = (*known, *unknown)
-    return names, np.array([*(Classes(names, {}, [], []).resolve(name, "") for name in dataset.names), IGNORE])
+    return names, np.array([*(ClassResolver(names, {}, [], []).resolve(name, "") for name in dataset.names), IGNORE])
 
 
 def _coco_results(evaluation: Evaluation, names: list[str]) -> list[dict[str, Any]]:

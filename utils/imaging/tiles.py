@@ -16,7 +16,7 @@ PAIRS_AT_ONCE = 64  # Of tiles
 BOXES_AT_ONCE = 512  # That are compared with their neighbours
 
 
-def windows(size: tuple[int, int], side: int) -> np.ndarray:
+def tile_windows(size: tuple[int, int], side: int) -> np.ndarray:
     """Tiles [T, 4] that cover a width and height, row by row. They are smaller than `side` only if the frame is."""
     across, down = (
         np.linspace(0, max(length - side, 0), 1 + max(0, math.ceil((length - side) / (side * (1 - OVERLAP)))))
@@ -44,7 +44,7 @@ def overlap_test(tiles: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
     return overlaps
 
 
-def merge(tiles: np.ndarray, found: Sequence[np.ndarray], complete: np.ndarray) -> np.ndarray:
+def merge_tile_detections(tiles: np.ndarray, found: Sequence[np.ndarray], complete: np.ndarray) -> np.ndarray:
     """Each tile's rows [N, 6] of corners in the frame, score and class, as a row for each plant, best first.
 
     Two tiles' boxes are one plant if they agree on the ground that both tiles show, so touching plants stay two. The

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from pathlib import Path
 
-from weedling.utils.class_names import Classes
+from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import first_few
 from weedling.utils.errors import UserError
 from weedling.utils.yamls import read_yaml
@@ -16,7 +16,7 @@ def crop_classes(
     """Those `given`, or else those `known`, or else any called `crop` or `crop: ...`. None if nothing says."""
     if given is None and known is None:
         return tuple(name for name in names if name.casefold().partition(":")[0].strip() == "crop") or None
-    classes, chosen = Classes(names, {}, [], []), given if given is not None else known or ()
+    classes, chosen = ClassResolver(names, {}, [], []), given if given is not None else known or ()
     if unknown := [name for name in chosen if not classes.knows(name)]:
         raise UserError(f"The crop {unknown[0]!r} is not one of the classes: {first_few(names, 12)}.")
     return tuple(names[classes.resolve(name, "") or 0] for name in chosen)
@@ -24,7 +24,7 @@ def crop_classes(
 
 def read_thresholds(file: Path, names: Sequence[str], otherwise: float) -> tuple[float, ...]:
     """A least score for every class, from a YAML of `name: score` lines."""
-    classes, least = Classes(names, {}, [], []), [otherwise] * len(names)
+    classes, least = ClassResolver(names, {}, [], []), [otherwise] * len(names)
     for name, text in read_yaml(file.expanduser(), as_text=True).items():
         if not classes.knows(name):
             raise UserError(f"{file}: the model has no class {name!r}. Its classes are {first_few(names, 12)}.")

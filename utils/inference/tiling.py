@@ -8,7 +8,7 @@ import numpy as np
 from weedling.utils.errors import UserError, result_or_error
 from weedling.utils.imaging.canvas import Canvas, DecodedCanvas, as_tile, shrunk_canvas
 from weedling.utils.imaging.decoding import DecodedImage
-from weedling.utils.imaging.tiles import merge, windows
+from weedling.utils.imaging.tiles import merge_tile_detections, tile_windows
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector, call_on_stream
 from weedling.utils.parallel import threaded_map
@@ -39,7 +39,7 @@ class TileScan:
 
     def __init__(self, detector: Detector, canvas: Canvas, side: int) -> None:
         self.detector, self.canvas, self.side = detector, canvas, side
-        self._tiles = windows(canvas.size, side)
+        self._tiles = tile_windows(canvas.size, side)
         self._rows = [np.zeros((0, 6))] * len(self._tiles)
         self._complete = np.zeros(len(self._tiles), bool)  # Blank, or searched without reaching max_det
         self.reached_limit = False
@@ -67,7 +67,7 @@ class TileScan:
         return self
 
     def detections(self) -> Detections:
-        rows = merge(self._tiles, self._rows, self._complete)
+        rows = merge_tile_detections(self._tiles, self._rows, self._complete)
         return Detections(
             rows[:, :4].astype(np.float32),
             rows[:, 4].astype(np.float32),

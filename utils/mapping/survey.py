@@ -45,11 +45,11 @@ class Survey:
     def __init__(self, names: tuple[str, ...], crops: tuple[str, ...] | None, options: DetectOptions) -> None:
         self.names, self.crops, self.options = names, crops, options
         self.placed: list[LocatedDetections] = []
-        self.unplaced: list[str] = []
+        self.unlocated: list[str] = []
 
     def add_photo(self, photo: Path, result: Result) -> None:
         if not (position := gps_position(photo)):
-            self.unplaced.append(result.source)
+            self.unlocated.append(result.source)
             return
         *point, stated = position
         error = (stated or PHOTO_ERROR) if self.options.position_error is None else self.options.position_error
@@ -95,11 +95,13 @@ class Survey:
             return
         if not self.placed:
             raise UserError(
-                f"Nothing can be mapped: none of {first_few(self.unplaced, 3)} has a GPS position "
+                f"Nothing can be mapped: none of {first_few(self.unlocated, 3)} has a GPS position "
                 "or a coordinate system."
             )
-        if self.unplaced:
-            warn(f"{len(self.unplaced)} files have no position, and are not on the map: {first_few(self.unplaced, 3)}.")
+        if self.unlocated:
+            warn(
+                f"{len(self.unlocated)} files have no position, and are not on the map: {first_few(self.unlocated, 3)}."
+            )
         if any(each.kind == "photo" for each in self.placed):
             say("A photo's GPS position locates the photo, to a few metres, and not the plant.")
         try:

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import yaml
 
-from weedling.utils.data.fingerprints import among
+from weedling.utils.data.fingerprints import filter_by_fingerprint
 from weedling.utils.data.listing import list_photos
-from weedling.utils.data.runs import located_lists, run_data, run_of
+from weedling.utils.data.runs import relocated_lists, run_data, run_of
 from weedling.utils.data.spec import read_spec
 from weedling.utils.data.splits.kept import PREVIOUS_RUN
 from weedling.utils.data.splits.photo_sets import PhotoSets
@@ -32,9 +32,11 @@ def earlier_rounds(options: PickOptions, files: list[Path], note: Mapping[str, s
     listed = list_photos(Path(options.labeled).expanduser().absolute()) if options.labeled else None
     if not (run := run_of(options.weights) if options.weights else None):
         known = PhotoSets.from_note(note or {}, options.weights)
-        labelled = among(files, known.labeled) if listed is None else listed
-        return Rounds(labelled, among(files, known.val), None, None if labelled or options.labeled else [])
-    (labelled, _, held), data = located_lists(run), run_data(run)
+        labelled = filter_by_fingerprint(files, known.labeled) if listed is None else listed
+        return Rounds(
+            labelled, filter_by_fingerprint(files, known.val), None, None if labelled or options.labeled else []
+        )
+    (labelled, _, held), data = relocated_lists(run), run_data(run)
     labelled = labelled if listed is None else listed
     if not (data.with_name("picked.txt").exists() and data.exists()):
         return Rounds(labelled, held, run, None)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from weedling.utils.console import warn
-from weedling.utils.data.fingerprints import among, fingerprints
+from weedling.utils.data.fingerprints import filter_by_fingerprint, fingerprints
 from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.runs import read_record
 from weedling.utils.data.splits.photo_sets import PhotoSets, run_photos
@@ -75,7 +75,7 @@ def _precedes(before: PhotoSets, now: PhotoSets) -> bool:
 
 
 def _records(plan: Plan, known: frozenset[int]) -> list[LabelledPhoto]:
-    photos = set(among([record.image for record in plan.photos.val], known))
+    photos = set(filter_by_fingerprint([record.image for record in plan.photos.val], known))
     return [record for record in plan.photos.val if record.image in photos]
 
 

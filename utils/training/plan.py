@@ -29,7 +29,8 @@ from weedling.utils.files import write_atomic
 from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions, script_of
-from weedling.utils.training.recipe import Recipe, build, read_recipe
+from weedling.utils.training.recipe import Recipe, read_recipe
+from weedling.utils.training.recipe_parsing import parse_settings
 from weedling.utils.training.starting_model import TIMM_WEIGHTS
 from weedling.utils.yamls import read_yaml
 
@@ -188,7 +189,7 @@ def saved_plan(folder: Path, given: TrainOptions, method: type[Supervised]) -> P
     known = {field.name for field in dataclasses.fields(given)}
     options = type(given)(**{key: value for key, value in values.items() if key in known})
     options = replace(options, device=given.device or options.device, workers=given.workers)
-    recipe = build(method.recipe_type, read_yaml(folder / "hyp.yaml"), folder / "hyp.yaml")
+    recipe = parse_settings(method.recipe_type, read_yaml(folder / "hyp.yaml"), folder / "hyp.yaml")
     last = folder / "weights" / "last.pt"
     names = load_model(last).names if last.exists() and not options.single_cls else ()  # For a YAML that has none
     dataset = open_dataset(options.data, names=names, earlier=EarlierRuns(folder.parent, photos=run_photos(folder)))
@@ -206,7 +207,7 @@ def _recipe(options: TrainOptions, method: type[Supervised], base: str) -> Recip
         values.pop("ssod", None)
     elif "ssod" not in values:
         raise UserError(f"{file} has no `ssod` section. Use train.py for labels alone, or leave --recipe out.")
-    recipe = build(method.recipe_type, values, file)
+    recipe = parse_settings(method.recipe_type, values, file)
     optimiser = recipe.optimiser
     if options.optimizer and (options.optimizer == "SGD") != (optimiser.name == "SGD"):  # Rates don't carry over.
         lr0, decay = (0.01, 0.0005) if options.optimizer == "SGD" else (0.0005, 0.05)

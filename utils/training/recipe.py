@@ -1,27 +1,26 @@
-"""Recipes: every setting of a training method, from YAML files that extend each other."""
+"""Recipes: every setting of a training method, from YAML files that extend each other.
+
+A field's annotation says which values are allowed: see recipe_parsing.py.
+"""
 
 import dataclasses
-import math
-import typing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from weedling.utils.batches.augment import AugmentSettings
-from weedling.utils.errors import UserError
 from weedling.utils.files import PACKAGE
 from weedling.utils.yamls import find_yaml, read_layered
 
 RECIPES = PACKAGE / "data" / "hyps"
-Settings = TypeVar("Settings")
-Share = typing.Annotated[float, 0, 1]
+Share = Annotated[float, 0, 1]
 
 
 @dataclass(frozen=True)
 class OptimiserSettings:
     name: Literal["SGD", "Adam", "AdamW", "Muon"]
     lr0: float
-    lrf: Share  # The last rate, as a share of the first
+    lrf: Share  # The final learning rate, as a fraction of lr0
     cosine: bool
     momentum: Share
     weight_decay: float
@@ -33,15 +32,17 @@ class OptimiserSettings:
 class PretrainedSettings:
     """How the layers that start from pretrained weights are treated."""
 
-    rate: float = 1  # Times the optimiser's
-    frozen_stride: int = 0  # Layers whose maps have at most this stride stay as they are
-    frozen_depthwise: bool = False  # And so do depthwise kernels
+    rate: float = 1  # Their learning rate, as a multiple of the optimiser's
+    frozen_stride: int = 0  # Layers whose feature maps have at most this stride are frozen
+    frozen_depthwise: bool = False  # Whether depthwise convolutions are frozen too
 
 
 @dataclass(frozen=True)
 class GuidanceSettings:
+    """An auxiliary head that guides label assignment, as in NanoDet-Plus."""
+
     enabled: bool = False
-    attached: Share = 0.033  # Of the run. After that its loss no longer reaches the detector.
+    attached: Share = 0.033  # Fraction of the run after which its input is detached from the detector
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class LossSettings:
     obj: float
     anchor_t: float
     dynamic: DynamicLossSettings = DynamicLossSettings()
-    focal: typing.Annotated[float, 0, 5] = 0
+    focal: Annotated[float, 0, 5] = 0
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class EmaSettings:
 
 @dataclass(frozen=True)
 class Length:
-    """The default: this many epochs, within these numbers of steps."""
+    """The default length of a run: `epochs`, clamped to between `min_steps` and `max_steps` steps."""
 
     epochs: int
     min_steps: int
@@ -93,47 +94,6 @@ class Recipe:
 
 
 def read_recipe(name: str, base: str) -> tuple[dict[str, Any], Path]:
-    """A recipe's values and its file. One that extends nothing is laid over `base`."""
+    """A recipe's values and its file. One that extends nothing extends `base`."""
     file = find_yaml(name, RECIPES)
     return read_layered(file, RECIPES, base), file
-
-
-def build(kind: type[Settings], values: Any, file: Path, path: str = "") -> Settings:
-    """Values from YAML as the dataclass `kind`, each checked against its annotation."""
-    hints = typing.get_type_hints(kind, include_extras=True)
-    if not isinstance(values, dict):
-        raise UserError(f"{file}: `{path.rstrip('.')}` should hold the keys {', '.join(hints)}.")
-    if unknown := [key for key in values if key not in hints]:
-        raise UserError(f"{file}: `{path}{unknown[0]}` is not a setting. The settings there are {', '.join(hints)}.")
-    required = [field.name for field in dataclasses.fields(kind) if field.default is dataclasses.MISSING]  # type: ignore[arg-type]
-    if missing := [key for key in required if key not in values]:
-        raise UserError(f"{file}: `{path}{missing[0]}` is missing. Give it, or extend a recipe that has it.")
-    return kind(**{key: _checked(hints[key], value, file, path + key) for key, value in values.items()})
-
-
-def _checked(hint: Any, value: Any, file: Path, path: str) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    if dataclasses.is_dataclass(hint):
-        return build(hint, value, file, f"{path}.")  # type: ignore[arg-type]
-    if hint is str:
-        return str(value)
-    if origin is tuple:
-        if value == []:
-            raise UserError(f"{file}: `{path}` is empty. Give it at least one value.")
-        return tuple(
-            _checked(arguments[0], item, file, path) for item in (value if isinstance(value, list) else [value])
-        )
-    if origin is Literal or hint is bool:
-        choices = arguments or (True, False)
-        if value not in choices:
-            raise UserError(f"{file}: `{path}` is {value!r}. Make it one of {', '.join(map(str, choices))}.")
-        return value
-    kind, low, high = arguments or (hint, 0, math.inf)
-    try:
-        converted = kind(str(value))  # YAML reads 1e-3 as text.
-    except ValueError:
-        converted = math.nan
-    if not (math.isfinite(converted) and low <= converted <= high):
-        bounds = f"{low} or more" if high == math.inf else f"from {low} to {high}"
-        raise UserError(f"{file}: `{path}` is {value!r}. Make it a {'whole ' * (kind is int)}number, {bounds}.")
-    return converted

@@ -6,7 +6,7 @@ from pathlib import Path
 import yaml
 
 from weedling.utils.console import say
-from weedling.utils.data.runs import LISTS, saved_lists
+from weedling.utils.data.runs import PHOTO_LISTS, saved_lists
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_atomic
 from weedling.utils.yamls import read_yaml
@@ -34,7 +34,7 @@ def follow_move(folder: Path, given_data: str) -> None:
             f"The dataset of {folder} is no longer at {old}, and was not found with its labelled photos near the run. "
             "Give the YAML's new path as --data."
         )
-    for name, photos in zip(LISTS, (labeled, unlabeled, val), strict=True):
+    for name, photos in zip(PHOTO_LISTS, (labeled, unlabeled, val), strict=True):
         write_atomic(folder / name, "".join(f"{_moved(photo, old, new)}\n" for photo in photos))
     files = {
         key: str(_moved(Path(options[key]), old, new)) for key in ("weights", "cfg") if os.path.isabs(options[key])

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from weedling.utils.class_names import OTHERS, Classes
+from weedling.utils.class_names import OTHERS, ClassResolver
 from weedling.utils.console import first_few, say, warn
 from weedling.utils.data.annotations.json_formats import load_json
 from weedling.utils.errors import UserError
@@ -94,7 +94,7 @@ class Numbering:
     The nearest class file that shares a name with the dataset decides. Without one they are indexes into `names`.
     """
 
-    def __init__(self, files: Iterator[ClassFile], classes: Classes, reported: set[str]) -> None:
+    def __init__(self, files: Iterator[ClassFile], classes: ClassResolver, reported: set[str]) -> None:
         self.classes, self.reported = classes, reported
         self.nearest: ClassFile | None = None
         self.listed: ClassFile | None = None

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from weedling.utils.boxes import IGNORE
-from weedling.utils.class_names import Classes
+from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import warn
 from weedling.utils.data.annotations.class_files import Numbering, class_files
 from weedling.utils.data.annotations.finding import FoundLabels, read_collection
@@ -28,7 +28,7 @@ SAMPLED_FILES = 100  # Of a folder, to tell pose rows from polygons
 
 
 class Labels:
-    def __init__(self, found: FoundLabels, classes: Classes, spec: Spec, root: Path) -> None:
+    def __init__(self, found: FoundLabels, classes: ClassResolver, spec: Spec, root: Path) -> None:
         self.sources, self.ambiguous, self.classes, self.spec = found.sources, found.ambiguous, classes, spec
         self._reported: set[str] = set()
         self._numbering = functools.cache(

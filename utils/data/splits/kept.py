@@ -69,7 +69,7 @@ class KeptSplit:
             warn(f"Can't write {self.cached}, so only runs beside {run} will keep this validation split.")
 
 
-def kept_split(spec: Spec, root: Path, labelled: frozenset[int], earlier: EarlierRuns) -> KeptSplit:
+def load_kept_split(spec: Spec, root: Path, labelled: frozenset[int], earlier: EarlierRuns) -> KeptSplit:
     """What earlier runs decided about these labelled photos. Where they disagree, the one that knew most wins."""
     settings = f"val {spec.val_share}, group {spec.group}, seed {spec.split_seed}"
     key = hashlib.blake2b(os.fsencode(f"{root.resolve()} {settings}"), digest_size=16).hexdigest()

@@ -20,7 +20,7 @@ class Dataset:
     annotations: Annotations
     folders: frozenset[Path]  # Where its photos and labels are. Nothing is ever written there.
     own_split: bool = False  # Whether `val` was held out of the training photos, for want of one in the YAML
-    split: KeptSplit | None = None  # That split, for later runs to keep
+    kept_split: KeptSplit | None = None  # That split, for later runs to keep
     earlier: EarlierRuns = NO_MODEL
 
     @property

@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from weedling.utils.console import first_few, say, warn
-from weedling.utils.data.fingerprints import among, fingerprints
+from weedling.utils.data.fingerprints import filter_by_fingerprint, fingerprints
 from weedling.utils.data.splits.holdout import Splitter
-from weedling.utils.data.splits.kept import EarlierRuns, kept_split
+from weedling.utils.data.splits.kept import EarlierRuns, load_kept_split
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.photo_sets import PhotoSets
 
@@ -36,15 +36,15 @@ def separated(dataset: Dataset, earlier: EarlierRuns) -> Dataset:
 
 def _with_own_split(dataset: Dataset, labelled: set[Path]) -> Dataset:
     photos, model, prints = [*dataset.train, *dataset.unlabeled], dataset.earlier.photos, fingerprints(labelled)
-    split = kept_split(dataset.spec, dataset.root, prints, dataset.earlier)
+    split = load_kept_split(dataset.spec, dataset.root, prints, dataset.earlier)
     splitter = Splitter(photos, labelled, dataset.root, dataset.spec)
     # The model's own validation photos serve where no run is left to say.
     known = split.sides | (model if prints.isdisjoint(split.sides.val) else replace(model, val=frozenset()))
-    kept = set(among(photos, known.val))
-    held, grouping = splitter.hold_out(kept, set(among(photos, known.trained)), split.grouping)
+    kept = set(filter_by_fingerprint(photos, known.val))
+    held, grouping = splitter.hold_out(kept, set(filter_by_fingerprint(photos, known.trained)), split.grouping)
     if not held & labelled or held >= labelled:
         kept = set()
-        held, grouping = splitter.hold_out(kept, set(among(photos, model.trained)), None)
+        held, grouping = splitter.hold_out(kept, set(filter_by_fingerprint(photos, model.trained)), None)
         if held:
             warn(
                 "Earlier runs leave no labelled photo for one side of their split, so a new split is made. "
@@ -59,7 +59,7 @@ def _with_own_split(dataset: Dataset, labelled: set[Path]) -> Dataset:
         unlabeled=[photo for photo in dataset.unlabeled if photo not in held],
         val=val,
         own_split=True,
-        split=replace(split, grouping=grouping, sides=sides),
+        kept_split=replace(split, grouping=grouping, sides=sides),
     )
 
 
@@ -75,7 +75,7 @@ def _report(dataset: Dataset, held: int, kept: int, labelled: set[Path], groupin
             )
     elif held:
         say(f"{start}, so {held} labelled photos are held out, grouped by {grouping}.")
-    elif among(labelled, dataset.earlier.photos.trained):
+    elif filter_by_fingerprint(labelled, dataset.earlier.photos.trained):
         say(f"{start}, and no labelled photo is held out, since {dataset.earlier.weights} was trained on them.")
     else:
         say(f"{start}, and no labelled photo is held out.")

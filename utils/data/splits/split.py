@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from weedling.utils.console import first_few, say, warn
-from weedling.utils.data.fingerprints import among, copies_of, fingerprints
+from weedling.utils.data.fingerprints import copies_of, filter_by_fingerprint, fingerprints
 from weedling.utils.data.listing import list_photos
 from weedling.utils.data.records import LabelledPhoto
-from weedling.utils.data.runs import LISTS, saved_lists
+from weedling.utils.data.runs import PHOTO_LISTS, saved_lists
 from weedling.utils.data.splits.coco_folds import standard_fold
 from weedling.utils.data.splits.holdout import relative_name, shuffle_key
 from weedling.utils.data.splits.kept import SPLIT, KeptSplit
@@ -26,16 +26,16 @@ class Split:
     val: list[LabelledPhoto]
     skipped: dict[Path, str]  # Photos that were to be labelled or scored, but can't be read, and why
     photos: PhotoSets = field(default_factory=PhotoSets)  # For the checkpoint, with its starting model's
-    split: KeptSplit | None = None  # For later runs to keep
+    kept_split: KeptSplit | None = None  # For later runs to keep
 
     def save(self, folder: Path) -> None:
         parts = ([record.image for record in self.labeled], self.unlabeled, [record.image for record in self.val])
-        for name, photos in zip(LISTS, parts, strict=True):
+        for name, photos in zip(PHOTO_LISTS, parts, strict=True):
             write_atomic(folder / name, "".join(f"{photo}\n" for photo in photos))
         self.photos.save(folder)
         (folder / SPLIT).unlink(missing_ok=True)
-        if self.split:
-            self.split.save(folder)
+        if self.kept_split:
+            self.kept_split.save(folder)
 
 
 def split_dataset(dataset: Dataset, labeled: str | None, fold: int, semi_supervised: bool = True) -> Split:
@@ -57,20 +57,23 @@ def split_dataset(dataset: Dataset, labeled: str | None, fold: int, semi_supervi
     records = read_records(dataset, [photo for photo in candidates if photo in chosen and photo not in copies], skipped)
     _check_empties(dataset, records)
     unlabeled = [photo for photo in pool if photo not in chosen and photo not in copies]
-    val = read_records(dataset, unseen(dataset, "val"), skipped)
+    val = read_records(dataset, photos_not_trained_on(dataset, "val"), skipped)
     photos = PhotoSets(
         fingerprints(record.image for record in records),
         fingerprints(unlabeled if semi_supervised else []),
         fingerprints(record.image for record in val),
     )
-    split = dataset.split and replace(dataset.split, sides=dataset.split.sides | PhotoSets(unlabeled=photos.unlabeled))
-    return Split(records, unlabeled, val, skipped, photos | replace(dataset.earlier.photos, val=frozenset()), split)
+    kept_split = dataset.kept_split
+    if kept_split:
+        kept_split = replace(kept_split, sides=kept_split.sides | PhotoSets(unlabeled=photos.unlabeled))
+    starting_model_photos = replace(dataset.earlier.photos, val=frozenset())
+    return Split(records, unlabeled, val, skipped, photos | starting_model_photos, kept_split)
 
 
-def unseen(dataset: Dataset, part: str) -> list[Path]:
+def photos_not_trained_on(dataset: Dataset, part: str) -> list[Path]:
     """The `val` or `test` photos, without those that the dataset's earlier model was trained on."""
     photos, weights = getattr(dataset, part), dataset.earlier.weights
-    seen = set(among(photos, dataset.earlier.photos.trained))
+    seen = set(filter_by_fingerprint(photos, dataset.earlier.photos.trained))
     if seen and not any(dataset.annotations.has(photo) for photo in photos if photo not in seen):
         raise UserError(
             f"{weights} was trained on all the `{part}` photos of {dataset.file}, so a score on them would be too "
