@@ -25,7 +25,7 @@ def split(images: Tensor, scales: Sequence[int]) -> list[Tensor]:
     return tiles
 
 
-def merge_tile_detections(features: Sequence[Tensor], scales: Sequence[int]) -> Tensor:
+def merge(features: Sequence[Tensor], scales: Sequence[int]) -> Tensor:
     """The features of `split`'s tiles, put back in place and max-pooled to the base size, base channels first."""
     tiles = iter(features)
     merged = []
