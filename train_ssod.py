@@ -1,12 +1,18 @@
 """Train a detector on a few labelled photos and many unlabelled ones. With no options, on a synthetic field."""
 
 import time
+from typing import Any
 
-from weedling.utils.cli import run_script
+from weedling.utils.cli import from_keywords, run_script
 from weedling.utils.training.options import SemiSupervisedOptions
 
 
-def run(options: SemiSupervisedOptions) -> dict[str, object]:
+def run(**options: object) -> dict[str, Any]:
+    """Takes the flags as keywords. Returns what summary.json holds, and the run's `folder`."""
+    return execute(from_keywords(SemiSupervisedOptions, options))
+
+
+def execute(options: SemiSupervisedOptions) -> dict[str, Any]:
     started = time.monotonic()
     from weedling.utils.ssod.objective import SemiSupervised
     from weedling.utils.training.run import train
@@ -15,7 +21,7 @@ def run(options: SemiSupervisedOptions) -> dict[str, object]:
 
 
 def main() -> None:
-    run_script(SemiSupervisedOptions, run, __doc__)
+    run_script(SemiSupervisedOptions, execute, __doc__)
 
 
 if __name__ == "__main__":

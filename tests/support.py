@@ -33,9 +33,11 @@ def words(flags, values):
 
 
 def run(script, flags="", **values):
-    """Run a script in this process, through its own option parser."""
+    """Run a script in this process, through its own option parser. Returns detect's folder, or the saved summary."""
     module = importlib.import_module(f"weedling.{script}")
-    return module.run(parse(module.run.__annotations__["options"], "", words(flags, values)))
+    summary = module.execute(parse(module.execute.__annotations__["options"], "", words(flags, values)))
+    folder = summary.pop("folder") if isinstance(summary, dict) else None
+    return folder if script == "detect" else summary
 
 
 def command(script, flags="", **values):

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -38,8 +39,7 @@ LISTED = 50  # Up to this many files get a line each, and more get a progress ba
 HUGE = 4096  # Pixels
 
 
-def detect(options: DetectOptions) -> Path:
-    """Returns the run's folder."""
+def detect(options: DetectOptions) -> dict[str, Any]:
     source = Path(options.source or "").expanduser()
     live = is_live(options.source or "")
     if live and options.save_geojson:
@@ -77,7 +77,7 @@ def detect(options: DetectOptions) -> Path:
     with Interrupts() as interrupts:
         job = _Job(detector, Outputs(folder, options, names), survey, interrupts)
         job.watch(camera) if camera else job.read(files, mosaics)
-    return folder
+    return {"folder": folder, "images": job.pictures, "counts": dict(job.counts), "skipped": job.skipped}
 
 
 def _is_huge(photo: Path) -> bool:

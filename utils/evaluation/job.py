@@ -93,7 +93,7 @@ def validate(options: ValOptions) -> dict[str, Any]:
     if dataset.synthetic:
         say("These scores are synthetic.")
     say(f"{each:.1f} ms a photo. Saved in {folder}")
-    return figures
+    return figures | {"folder": folder}
 
 
 def _set_sprayer(

@@ -78,7 +78,7 @@ def train(options: TrainOptions, method: type[Supervised], started: float) -> di
             ranks.on_first(lambda: _write_summary(folder, result))
         ranks.on_first(lambda: remove_working_files(folder))
     summary.conclude(result, folder, plan)
-    return result
+    return result | {"folder": folder}
 
 
 def start_run(
