@@ -8,7 +8,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from weedling.utils.inference.scale import AutoDetector
+    from weedling.utils.inference.scale import AutoTilingDetector
 
 __version__ = "0.1.0"
 
@@ -27,7 +27,7 @@ def load(
     tile: int | bool | None = None,
     train_gsd: float | None = None,
     gsd: float | None = None,
-) -> AutoDetector:
+) -> AutoTilingDetector:
     """Load a checkpoint or an exported model as a callable from images to detections.
 
     The callable takes a path, a Pillow image or an RGB array and returns `Detections`; given a list, it returns a list.
@@ -37,8 +37,8 @@ def load(
     from weedling.utils.inference.backends import open_backend
     from weedling.utils.inference.detector import Detector
     from weedling.utils.inference.nms import NmsSettings
-    from weedling.utils.inference.scale import with_tiles
+    from weedling.utils.inference.scale import with_auto_tiling
 
     nms = NmsSettings(conf_thres, iou_thres, max_det, agnostic_nms, None if classes is None else tuple(classes))
     detector = Detector(open_backend(str(weights), device, half), imgsz, nms)
-    return with_tiles(detector, tile, train_gsd, gsd, report=logging.getLogger(__name__).warning)
+    return with_auto_tiling(detector, tile, train_gsd, gsd, report=logging.getLogger(__name__).warning)

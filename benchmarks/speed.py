@@ -213,9 +213,9 @@ class Bench:
 
     def _network(self, model: Path, shape: tuple[int, int]) -> float:
         """Seconds an image in the bare network."""
-        backend = open_backend(str(model), self.options.device, callers=threads_for(8, 8))
+        backend = open_backend(str(model), self.options.device, concurrency=threads_for(8, 8))
         batches = [np.zeros((backend.batch_size, *shape, 3), np.uint8)] * 20
-        return seconds_of(lambda: [0 for _ in threaded_map(backend, batches, backend.callers)]) / (
+        return seconds_of(lambda: [0 for _ in threaded_map(backend, batches, backend.concurrency)]) / (
             20 * backend.batch_size
         )
 

@@ -23,7 +23,7 @@ class Squares:
     With `sides`, it sees only squares within that range of input pixels, as a network knows only some scales.
     """
 
-    info, batch_size, callers = (
+    info, batch_size, concurrency = (
         ModelInfo(("maize", "weed"), (128, 128), 32, notes=TrainingNotes(tile=128, crops=("maize",))),
         4,
         1,

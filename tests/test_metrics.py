@@ -116,7 +116,7 @@ def test_perfect_boxes_in_a_dense_photo_score_100(tmp_path, monkeypatch, count):
     write(tmp_path / "labels/a.txt", "".join("0 {} {} {} {}\n".format(*box) for box in to_centred(boxes)))
 
     class Perfect:
-        info, batch_size, callers = ModelInfo(("weed",), (512, 512), 32), 1, 1
+        info, batch_size, concurrency = ModelInfo(("weed",), (512, 512), 32), 1, 1
 
         def __call__(self, images):
             return rows[None].astype(np.float32)

@@ -19,7 +19,7 @@ from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.utils.errors import UserError
 from weedling.utils.imaging import video
 from weedling.utils.imaging.decoding import read_image
-from weedling.utils.imaging.video import Live, Video, VideoWriter, is_live
+from weedling.utils.imaging.video import LiveStream, Video, VideoWriter, is_live
 
 
 def film(file, frames):
@@ -150,7 +150,11 @@ def camera(monkeypatch):
 
 
 def test_a_slow_reader_gets_the_newest_frames_and_a_lost_stream_comes_back(camera, capsys):
-    threads, live, numbers = threading.active_count(), Live("rtsp://farm:secret@camera.invalid/one?key=secret"), []
+    threads, live, numbers = (
+        threading.active_count(),
+        LiveStream("rtsp://farm:secret@camera.invalid/one?key=secret"),
+        [],
+    )
     for number, pixels in (frames := iter(live)):
         numbers.append(number)
         assert pixels[0, 0, 0] == (number - 1) % 256
@@ -164,13 +168,13 @@ def test_a_slow_reader_gets_the_newest_frames_and_a_lost_stream_comes_back(camer
 
 
 def test_ctrl_c_ends_a_camera_with_whole_files(camera, trained, monkeypatch):
-    frames = Live.__iter__
+    frames = LiveStream.__iter__
 
     def interrupted(self):
         yield from itertools.islice(frames(self), 3)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(Live, "__iter__", interrupted)
+    monkeypatch.setattr(LiveStream, "__iter__", interrupted)
     folder = run("detect", "--save-json --source 0", weights=trained)
     assert len(json.loads((folder / "predictions.json").read_text())) == 3 and (folder / "camera.mp4").stat().st_size
 
@@ -179,7 +183,7 @@ def test_a_camera_that_opens_and_gives_no_frames_is_explained(camera, monkeypatc
     monkeypatch.setattr(Camera, "read", lambda self: (False, None))
     monkeypatch.setattr(video, "FIRST_FRAME_SECONDS", 0.1)
     with pytest.raises(UserError, match=r"gives no frames.*Raspberry Pi.*rpicam-vid"):
-        Live("0")
+        LiveStream("0")
 
 
 def test_what_counts_as_a_camera(monkeypatch):
@@ -188,4 +192,4 @@ def test_what_counts_as_a_camera(monkeypatch):
     assert not any(map(is_live, ["2024", "photos", "wow!.jpg", "1.jpg"]))
     monkeypatch.setattr(cv2.videoio_registry, "hasBackend", lambda _: False)
     with pytest.raises(UserError, match="without GStreamer"):
-        Live("videotestsrc ! appsink")
+        LiveStream("videotestsrc ! appsink")

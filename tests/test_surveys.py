@@ -25,7 +25,7 @@ from weedling.models.metadata import TrainingNotes
 from weedling.utils.boxes import intersection, to_centred
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.detection import job
-from weedling.utils.detection.outputs import Outputs
+from weedling.utils.detection.outputs import ResultWriter
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.rasters.ground import LocalPlane
 from weedling.utils.imaging.tiles import merge_tile_detections, overlap_test, tile_windows
@@ -292,14 +292,14 @@ def test_sigterm_while_writing_leaves_whole_tables_and_video(use, tmp_path, monk
     for _ in range(12):
         writer.write(scene((128, 96), (16, 16, 48, 48, 1)))
     writer.close()
-    add = Outputs.add
+    add = ResultWriter.add
 
     def signalled(self, result):
         if result.frame == 5:
             signal.raise_signal(signal.SIGTERM)
         add(self, result)
 
-    monkeypatch.setattr(Outputs, "add", signalled)
+    monkeypatch.setattr(ResultWriter, "add", signalled)
     assert exit_status(monkeypatch, "--weights x --save-json --save-csv", file) == 143
     folder = Path("runs/detect/exp")
     frames = {row["Frame"] for row in csv.DictReader((folder / "predictions.csv").read_text("utf-8-sig").splitlines())}

@@ -41,7 +41,7 @@ def number(kind: type, low: float, high: float = math.inf) -> Callable[[str], An
 
 COUNT = number(int, 1)
 INDEX = number(int, 0)
-SHARE = number(float, 0, 1)
+FRACTION = number(float, 0, 1)
 SIDE = number(int, 32, 8192)
 TILE = number(int, 32, 32768)
 

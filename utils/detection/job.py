@@ -14,22 +14,22 @@ import numpy as np
 from weedling.utils.console import first_few, progress, say, warn
 from weedling.utils.data.runs import chosen_weights
 from weedling.utils.data.sources import is_video, list_media, output_names
-from weedling.utils.detection.outputs import Outputs
+from weedling.utils.detection.outputs import ResultWriter
 from weedling.utils.errors import UnreadableImage, UserError, result_or_error
 from weedling.utils.files import new_run_folder, write_skipped
 from weedling.utils.imaging.canvas import DecodedCanvas
 from weedling.utils.imaging.decoding import DecodedImage, image_geometry, read_image, write_image
 from weedling.utils.imaging.rasters.headers import Header, read_header
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
-from weedling.utils.imaging.video import Live, Video, VideoWriter, is_live
+from weedling.utils.imaging.video import LiveStream, Video, VideoWriter, is_live
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import crop_classes, read_thresholds
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.inference.options import DetectOptions
-from weedling.utils.inference.results import Result
-from weedling.utils.inference.scale import AutoDetector, with_tiles
+from weedling.utils.inference.results import ImageResult
+from weedling.utils.inference.scale import AutoTilingDetector, with_auto_tiling
 from weedling.utils.interrupts import Interrupts
 from weedling.utils.mapping.survey import Survey
 from weedling.utils.optional import require
@@ -51,8 +51,8 @@ def detect(options: DetectOptions) -> dict[str, Any]:
     mosaics = {file for file, header in headers.items() if header.georeferenced}
     _require_packages(options, headers)
     many = len(files) == 1 and (is_video(files[0]) or options.tile is not None or bool(mosaics) or _is_huge(files[0]))
-    callers = threads_for(options.workers if many else len(files), options.workers)
-    backend = open_backend(chosen_weights(options.weights), options.device, options.half, callers)
+    concurrency = threads_for(options.workers if many else len(files), options.workers)
+    backend = open_backend(chosen_weights(options.weights), options.device, options.half, concurrency)
     names = backend.info.names
     least = read_thresholds(Path(options.thresholds), names, options.conf_thres) if options.thresholds else None
     nms = NmsSettings(
@@ -64,18 +64,18 @@ def detect(options: DetectOptions) -> dict[str, Any]:
         least,
     )
     plain = Detector(backend, options.imgsz, nms, options.batch_size, options.workers)
-    detector = with_tiles(plain, options.tiles, options.train_gsd, options.gsd, confirm=options.save_geojson)
+    detector = with_auto_tiling(plain, options.tile_mode, options.train_gsd, options.gsd, confirm=options.save_geojson)
     survey = (
         Survey(names, crop_classes(names, options.crops, backend.info.notes.crops), options)
         if options.save_geojson
         else None
     )
-    camera = Live(options.source or "", options.vid_stride) if live else None
+    camera = LiveStream(options.source or "", options.vid_stride) if live else None
     folder = new_run_folder(options.project, options.name, options.exist_ok, [source] * (not live and source.is_dir()))
     if any(parent.resolve().is_relative_to(folder.resolve()) for parent in {file.parent for file in files}):
         raise UserError(f"{folder} holds photos of --source, which results would replace. Give another --name.")
     with Interrupts() as interrupts:
-        job = _Job(detector, Outputs(folder, options, names), survey, interrupts)
+        job = _Job(detector, ResultWriter(folder, options, names), survey, interrupts)
         job.watch(camera) if camera else job.read(files, mosaics)
     return {"folder": folder, "images": job.pictures, "counts": dict(job.counts), "skipped": job.skipped}
 
@@ -98,7 +98,9 @@ def _require_packages(options: DetectOptions, headers: dict[Path, Header]) -> No
 
 
 class _Job:
-    def __init__(self, detector: AutoDetector, outputs: Outputs, survey: Survey | None, interrupts: Interrupts) -> None:
+    def __init__(
+        self, detector: AutoTilingDetector, outputs: ResultWriter, survey: Survey | None, interrupts: Interrupts
+    ) -> None:
         self.detector, self.outputs, self.survey, self.interrupts = detector, outputs, survey, interrupts
         self.options = outputs.options
         self.skipped: dict[Path, str] = {}
@@ -123,7 +125,7 @@ class _Job:
         if stop:
             raise stop
 
-    def watch(self, camera: Live) -> None:
+    def watch(self, camera: LiveStream) -> None:
         """Ctrl-C or SIGTERM is its normal end. Nothing is worked out ahead, so each result is of the newest frame."""
         say(f"Watching {camera.name}. Ctrl-C stops.")
         with suppress(KeyboardInterrupt), self.outputs, closing(iter(camera)) as frames:  # type: ignore[type-var]
@@ -172,28 +174,28 @@ class _Job:
         options, outputs = self.options, self.outputs
         needs_pixels = options.save_crop or not options.nosave
 
-        def save(item: tuple[Path, Detections | UserError]) -> tuple[Path, Result | UserError]:
+        def save(item: tuple[Path, Detections | UserError]) -> tuple[Path, ImageResult | UserError]:
             photo, found = item
             if isinstance(found, UserError):
                 return photo, found
-            result = Result(self.sources[photo], named[photo], None, found)
+            result = ImageResult(self.sources[photo], named[photo], None, found)
             canvas = DecodedCanvas(read_image(photo)) if needs_pixels else None
             outputs.save(result, canvas)
             if canvas and not options.nosave:
                 suffix = ".jpg" if photo.suffix.lower() in (".heic", ".heif", ".mpo", ".jfif") else photo.suffix
-                has_suffix = Path(result.name).name == photo.name and suffix == photo.suffix
-                name = result.name if has_suffix else result.name + suffix
+                has_suffix = Path(result.output_name).name == photo.name and suffix == photo.suffix
+                name = result.output_name if has_suffix else result.output_name + suffix
                 write_image(outputs.path(name), outputs.drawn(canvas.pixels, found))
             return photo, result
 
         detected = zip(named, self.detector.stream(named), strict=True)
         for photo, result in threaded_map(save, detected, options.workers * needs_pixels):
-            if isinstance(result, Result):
+            if isinstance(result, ImageResult):
                 with self.interrupts.deferred():
                     self._add(result)
                     if self.survey:
                         self.survey.add_photo(photo, result)
-            yield photo, result.found if isinstance(result, Result) else result
+            yield photo, result.detections if isinstance(result, ImageResult) else result
 
     def _large_file(self, file: Path, name: str) -> str | Detections | UnreadableImage:
         """Only a fault of the file is passed over. One of the model or the disk ends the run."""
@@ -216,7 +218,7 @@ class _Job:
     ) -> None:
         with closing(VideoWriter(self.outputs.path(f"{name}.mp4"), rate)) as writer:
             for number, pixels, found in progress(frames, source, unit="frame"):
-                result = Result(source, name, number, found)
+                result = ImageResult(source, name, number, found)
                 with self.interrupts.deferred():
                     self.outputs.save(result, DecodedCanvas(DecodedImage(pixels, found.size)))
                     self._add(result)
@@ -231,7 +233,7 @@ class _Job:
             except KeyboardInterrupt as interrupt:
                 stop = interrupt
             with self.interrupts.deferred():
-                result = Result(self.sources[file], name, None, scan.detections())
+                result = ImageResult(self.sources[file], name, None, scan.detections())
                 self._add(result, scan.reached_limit)
                 if self.survey:
                     self.survey.add_orthomosaic(mosaic, result)
@@ -239,12 +241,12 @@ class _Job:
                 raise stop
             self.outputs.save(result, mosaic)
             if not self.options.nosave:
-                write_image(self.outputs.path(f"{name}.jpg"), self.outputs.drawn(mosaic.overview(), result.found))
-        return result.found
+                write_image(self.outputs.path(f"{name}.jpg"), self.outputs.drawn(mosaic.overview(), result.detections))
+        return result.detections
 
-    def _add(self, result: Result, reached_limit: bool | None = None) -> None:
+    def _add(self, result: ImageResult, reached_limit: bool | None = None) -> None:
         self.outputs.add(result)
-        self.counts.update(result.found.labels)
+        self.counts.update(result.detections.labels)
         self.pictures += 1
-        if len(result.found.unsurveyed) if reached_limit is None else reached_limit:
+        if len(result.detections.unsurveyed) if reached_limit is None else reached_limit:
             self.limited[result.source] = None

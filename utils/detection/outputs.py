@@ -10,24 +10,24 @@ from typing import TextIO
 
 import numpy as np
 
-from weedling.utils.detection.survey_files import SurveyFiles
+from weedling.utils.detection.manifest import Manifest
 from weedling.utils.imaging.canvas import Canvas
 from weedling.utils.imaging.decoding import write_image
 from weedling.utils.imaging.drawing import captions, draw_boxes
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.options import DetectOptions
-from weedling.utils.inference.results import Result, save_rows
+from weedling.utils.inference.results import ImageResult, save_yolo_labels
 
 COLUMNS = ("Image Name", "Prediction", "Confidence", "Frame", "Left", "Top", "Right", "Bottom")  # YOLOv5's, then ours
 
 
-class Outputs(contextlib.ExitStack):
+class ResultWriter(contextlib.ExitStack):
     """`save` and `drawn` may be called from any thread, and `add` from one, in order. The tables end whole on exit."""
 
     def __init__(self, folder: Path, options: DetectOptions, names: tuple[str, ...]) -> None:
         super().__init__()
         self.folder, self.options, self._class_folders = folder, options, _folder_names(names)
-        files = SurveyFiles(folder, options.save_geojson)
+        files = Manifest(folder, options.save_geojson)
         files.remove_earlier()
         self.path = files.path
         if options.save_crop:
@@ -41,12 +41,12 @@ class Outputs(contextlib.ExitStack):
             self._json.write("[")
             self.callback(self._json.write, "\n]\n")
 
-    def save(self, result: Result, canvas: Canvas | None) -> None:
+    def save(self, result: ImageResult, canvas: Canvas | None) -> None:
         """A result's own files. Only --save-crop needs the canvas."""
-        found, options = result.found, self.options
+        found, options = result.detections, self.options
         if options.save_txt:
             self.path(f"labels/{result.stem}.txt")  # Lists it for a survey.
-            save_rows(self.folder, result.stem, found.yolo_rows(options.save_conf, options.save_format == 1))
+            save_yolo_labels(self.folder, result.stem, found.yolo_rows(options.save_conf, options.save_format == 1))
         if options.save_crop and canvas:
             boxes = np.hstack([np.floor(found.boxes[:, :2]), np.ceil(found.boxes[:, 2:])]).astype(int)
             for number, (box, index) in enumerate(zip(boxes, found.classes, strict=True), 1):
@@ -62,8 +62,8 @@ class Outputs(contextlib.ExitStack):
         line = options.line_thickness or max(1, round(max(pixels.shape) * shrink / 400))
         return draw_boxes(pixels, found.boxes * shrink, found.classes, texts, line)
 
-    def add(self, result: Result) -> None:
-        found = result.found
+    def add(self, result: ImageResult) -> None:
+        found = result.detections
         boxes, scores = found.boxes.astype(float).round(2).tolist(), found.scores.astype(float).round(5).tolist()
         plants = list(zip(found.labels, found.classes.tolist(), scores, boxes, strict=True))
         if self._csv:

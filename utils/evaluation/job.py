@@ -30,16 +30,16 @@ from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.inference.options import ValOptions
-from weedling.utils.inference.results import save_rows
-from weedling.utils.inference.scale import AutoDetector, with_tiles
+from weedling.utils.inference.results import save_yolo_labels
+from weedling.utils.inference.scale import AutoTilingDetector, with_auto_tiling
 from weedling.utils.parallel import cores, threads_for
 
 
 def validate(options: ValOptions) -> dict[str, Any]:
     """Returns what metrics.json holds."""
     weights = chosen_weights(options.weights)
-    data, callers = _data_of(weights, options.data), threads_for(cores(), options.workers)
-    backend = open_backend(weights, options.device, options.half, callers)
+    data, concurrency = _data_of(weights, options.data), threads_for(cores(), options.workers)
+    backend = open_backend(weights, options.device, options.half, concurrency)
     dataset = dataset_for(weights, data, options.download, backend.info.notes.photos)
     skipped: dict[Path, str] = {}
     records = read_records(
@@ -49,9 +49,9 @@ def validate(options: ValOptions) -> dict[str, Any]:
         raise UserError(_nothing_to_score(dataset, options.task))
     max_det = options.max_det or validation_nms(records).max_det
     nms = NmsSettings(options.conf_thres, options.iou_thres, max_det, agnostic=options.single_cls)
-    detector = with_tiles(
+    detector = with_auto_tiling(
         Detector(backend, options.imgsz, nms, options.batch_size, options.workers),
-        options.tiles,
+        options.tile_mode,
         options.train_gsd,
         options.gsd,
     )
@@ -80,7 +80,7 @@ def validate(options: ValOptions) -> dict[str, Any]:
     names = output_names([record.image for record in evaluation.records])
     if options.save_txt:
         for name, found in zip(names, evaluation.detections, strict=True):
-            save_rows(folder, name, found.yolo_rows(options.save_conf))
+            save_yolo_labels(folder, name, found.yolo_rows(options.save_conf))
     if options.save_json:
         write_atomic(folder / f"{Path(weights).stem}_predictions.json", json.dumps(_coco_results(evaluation, names)))
     title = "synthetic data" if dataset.synthetic else ""
@@ -147,7 +147,11 @@ def _nothing_to_score(dataset: Dataset, task: str) -> str:
 
 
 def evaluate(
-    detector: Detector | AutoDetector, dataset: Dataset, task: str, skipped: dict[Path, str], one_class: bool = False
+    detector: Detector | AutoTilingDetector,
+    dataset: Dataset,
+    task: str,
+    skipped: dict[Path, str],
+    one_class: bool = False,
 ) -> Evaluation:
     """Score on all of the dataset's `val`, `test` or `train` photos."""
     records = read_records(dataset, getattr(dataset, task), skipped)
@@ -155,7 +159,7 @@ def evaluate(
 
 
 def evaluate_records(
-    detector: Detector | AutoDetector,
+    detector: Detector | AutoTilingDetector,
     records: list[LabelledPhoto],
     dataset: Dataset,
     skipped: dict[Path, str],

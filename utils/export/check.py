@@ -13,7 +13,7 @@ from weedling.utils.evaluation.job import evaluate
 from weedling.utils.evaluation.metrics import validation_nms
 from weedling.utils.inference.backends import Backend, open_backend, predict
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.scale import with_tiles
+from weedling.utils.inference.scale import with_auto_tiling
 from weedling.utils.predictions import Predictions
 
 LIKELIEST = 20  # Rows a photo whose boxes are compared
@@ -54,7 +54,7 @@ def measure(model: Backend | Path, device: str, images: np.ndarray, dataset: Dat
         return Measurement(rows, milliseconds, None)
     nms = validation_nms(read_records(dataset, dataset.val, {}))
     detector = Detector(backend, [side // backend.info.scale for side in images.shape[1:3]], nms)
-    return Measurement(rows, milliseconds, evaluate(with_tiles(detector, None), dataset, "val", {}).figures["AP"])
+    return Measurement(rows, milliseconds, evaluate(with_auto_tiling(detector, None), dataset, "val", {}).figures["AP"])
 
 
 def measure_in_child(model: Path, images: np.ndarray, open_dataset: Callable[[], Dataset] | None) -> Measurement:

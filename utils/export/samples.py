@@ -14,7 +14,7 @@ from weedling.utils.errors import UserError
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.scale import with_tiles
+from weedling.utils.inference.scale import with_auto_tiling
 from weedling.utils.parallel import evenly_spaced
 
 
@@ -54,7 +54,7 @@ class Samples:
 class _InputSampler:
     """A back end that finds nothing, and keeps a uniform sample of its inputs (reservoir sampling)."""
 
-    batch_size = callers = 1
+    batch_size = concurrency = 1
 
     def __init__(self, info: ModelInfo, count: int) -> None:
         self.info = replace(info, batch=None, layout="yolov5")
@@ -62,7 +62,7 @@ class _InputSampler:
         self._count, self._seen, self._rng = count, 0, np.random.default_rng(0)
 
     def run(self, sources: Sequence[object], tile: int | None) -> list[Detections | UserError]:
-        return list(with_tiles(Detector(self), tile, report=lambda line: None).stream(sources))
+        return list(with_auto_tiling(Detector(self), tile, report=lambda line: None).stream(sources))
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         for image in images:

@@ -70,7 +70,7 @@ def is_live(source: str) -> bool:
     )
 
 
-class Live:
+class LiveStream:
     """Iterates over a camera's newest frames for ever: those that came while the last was in use are dropped."""
 
     def __init__(self, source: str, stride: int = 1) -> None:

@@ -14,8 +14,8 @@ from weedling.utils.optional import require
 
 class Backend(Protocol):
     info: ModelInfo
-    batch_size: int  # How many images it is best given at once
-    callers: int  # How many threads it is best called from at once
+    batch_size: int  # How many images it should be given at once
+    concurrency: int  # How many threads should call it at once
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         """RGB [B, H, W, 3] uint8 to the network's float32 output."""
@@ -36,8 +36,8 @@ def predict(backend: Backend, images: np.ndarray) -> np.ndarray:
     return np.concatenate([predict(backend, part) for part in np.split(filled, len(filled) // size)])[: len(images)]
 
 
-def open_backend(weights: str, device: str = "", half: bool = False, callers: int = 1) -> Backend:
-    """With several `callers`, a CPU run-time gives each a core: more photos a second, though each takes longer."""
+def open_backend(weights: str, device: str = "", half: bool = False, concurrency: int = 1) -> Backend:
+    """A CPU run-time divides its cores among `concurrency` calling threads: more throughput, but longer latency."""
     file = find_weights(weights)
     if file.suffix in (".xml", ".param", ".bin"):
         file = file.parent
@@ -49,8 +49,8 @@ def open_backend(weights: str, device: str = "", half: bool = False, callers: in
         from weedling.utils.inference import runtimes
 
         if not file.is_dir():
-            return runtimes.OnnxBackend(file, device, callers)
-        return _folder_backend(file, {".xml": runtimes.OpenVinoBackend, ".param": runtimes.NcnnBackend}, callers)
+            return runtimes.OnnxBackend(file, device, concurrency)
+        return _folder_backend(file, {".xml": runtimes.OpenVinoBackend, ".param": runtimes.NcnnBackend}, concurrency)
     require("torch", f"Running {file.name}, unlike an exported ONNX model,")
     from weedling.utils.inference.pytorch import TorchBackend, TorchScriptBackend
 
@@ -60,8 +60,8 @@ def open_backend(weights: str, device: str = "", half: bool = False, callers: in
     return TorchBackend.open(file, device, half)
 
 
-def _folder_backend(folder: Path, kinds: dict[str, type], callers: int) -> Backend:
+def _folder_backend(folder: Path, kinds: dict[str, type], concurrency: int) -> Backend:
     for file in sorted(folder.iterdir()):
         if file.suffix in kinds and not file.name.startswith("."):
-            return kinds[file.suffix](file, callers)
+            return kinds[file.suffix](file, concurrency)
     raise UserError(f"{folder} holds no OpenVINO or NCNN model. Give --weights a file, such as weights/best.pt.")

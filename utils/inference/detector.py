@@ -59,7 +59,7 @@ class Detector:
             raise UserError(f"The model has classes 0 to {len(self.names) - 1}, and no class {unknown[0]}.")
 
     def __call__(self, images: Any) -> Any:
-        return call_on_stream(self.stream, images)
+        return detect_all(self.stream, images)
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
         """Results in order, worked out ahead on threads. An image that can't be read yields its error."""
@@ -68,10 +68,10 @@ class Detector:
         if len(first) == 1:  # Starting threads would only delay it.
             return iter(self._results([self._try_prepare(first[0])]))
         images = itertools.chain(first, images)
-        if self.backend.callers > 1:  # Each thread takes its photos all the way.
+        if self.backend.concurrency > 1:  # Each thread takes its photos all the way.
             batches = batched(images, self.batch_size)
             done = threaded_map(
-                lambda batch: self._results(list(map(self._try_prepare, batch))), batches, self.backend.callers
+                lambda batch: self._results(list(map(self._try_prepare, batch))), batches, self.backend.concurrency
             )
         else:
             prepared = threaded_map(self._try_prepare, images, self.workers, self.batch_size)
@@ -95,7 +95,7 @@ class Detector:
         return [postprocess(rows, item, self.names, self.nms) for item, rows in zip(batch, outputs, strict=True)]
 
 
-def call_on_stream(stream: Callable[[Iterable[object]], Iterator[Detections | UserError]], images: Any) -> Any:
+def detect_all(stream: Callable[[Iterable[object]], Iterator[Detections | UserError]], images: Any) -> Any:
     """One image's detections, or a list of them for a list or batch of images. An unreadable image raises its error."""
     many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
     results = []

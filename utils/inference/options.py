@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from weedling.utils.cli import COUNT, INDEX, SHARE, SIDE, TILE, number, option
+from weedling.utils.cli import COUNT, FRACTION, INDEX, SIDE, TILE, number, option
 from weedling.utils.errors import UserError
 
 METRES = number(float, 0, 10_000)
@@ -10,7 +10,7 @@ GSD = number(float, 0.0001, 10_000)
 
 
 @dataclass(frozen=True)
-class _Inference:
+class InferenceOptions:
     weights: str | None = option(None, "checkpoint or exported model (default: the latest run's best.pt)", "--weight")
     imgsz: tuple[int, ...] | None = option(
         None, "one side, or height and width (default: the model's own)", "--img", "--img-size", type=SIDE, nargs="+"
@@ -37,24 +37,24 @@ class _Inference:
     exist_ok: bool = option(False, "write over a run of that name")
 
     @property
-    def tiles(self) -> int | None:
-        """--tile and --no-tile as the `tile` of `with_tiles`."""
+    def tile_mode(self) -> int | None:
+        """--tile and --no-tile as the `tile` of `with_auto_tiling`."""
         if self.no_tile and self.tile is not None:
             raise UserError("Give --tile or --no-tile, not both.")
         return False if self.no_tile else self.tile
 
 
 @dataclass(frozen=True)
-class DetectOptions(_Inference):
+class DetectOptions(InferenceOptions):
     source: str | None = option(
         None,
         "a photo, video or GeoTIFF; a folder, list or quoted pattern of them; a camera's number, a stream's URL or "
         "a GStreamer pipeline",
         required=True,
     )
-    conf_thres: float = option(0.25, "least score", "--conf", type=SHARE)
+    conf_thres: float = option(0.25, "least score", "--conf", type=FRACTION)
     thresholds: str | None = option(None, "least scores by class: the thresholds.yaml that val.py writes")
-    iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=SHARE)
+    iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=FRACTION)
     max_det: int = option(1000, "most boxes in a photo or tile", type=COUNT)
     classes: tuple[int, ...] | None = option(None, "keep only these classes", type=INDEX, nargs="+")
     agnostic_nms: bool = option(False, "let boxes of different classes suppress each other")
@@ -81,15 +81,15 @@ class DetectOptions(_Inference):
 
 
 @dataclass(frozen=True)
-class ValOptions(_Inference):
+class ValOptions(InferenceOptions):
     data: str | None = option(None, "dataset YAML, by path or by name (default: that of the weights' run)")
     download: bool = option(False, "fetch the dataset if it is missing")
     task: str = option("val", "which photos to score", choices=("val", "test", "train"))
-    conf_thres: float = option(0.001, "least score", "--conf", type=SHARE)
-    iou_thres: float = option(0.6, "overlap at which the weaker box is suppressed", "--iou", type=SHARE)
+    conf_thres: float = option(0.001, "least score", "--conf", type=FRACTION)
+    iou_thres: float = option(0.6, "overlap at which the weaker box is suppressed", "--iou", type=FRACTION)
     max_det: int | None = option(None, "most boxes a photo (default: 300, or more for dense photos)", type=COUNT)
     target_recall: float | None = option(
-        None, "share of each weed to hit, which sets the thresholds (default: 0.9)", type=SHARE
+        None, "share of each weed to hit, which sets the thresholds (default: 0.9)", type=FRACTION
     )
     single_cls: bool = option(False, "treat all classes as one")
     verbose: bool = option(False, "print each class even when there are more than 50")

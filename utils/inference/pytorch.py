@@ -19,7 +19,7 @@ def model_info(model: Model) -> ModelInfo:
 
 
 class TorchBackend:
-    callers = 1
+    concurrency = 1
 
     def __init__(self, model: Model, half: bool = False) -> None:
         """Runs a fused copy of `model`, on its device. `half` means FP16 on a GPU, with decoding still in FP32."""
@@ -41,7 +41,7 @@ class TorchBackend:
 
 
 class TorchScriptBackend:
-    callers = 1
+    concurrency = 1
 
     def __init__(self, file: Path, device: str, half: bool) -> None:
         self.device, extra = select_device(device), {"config.txt": ""}

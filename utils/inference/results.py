@@ -7,19 +7,19 @@ from weedling.utils.inference.detections import Detections
 
 
 @dataclass(frozen=True, eq=False)
-class Result:
+class ImageResult:
     source: str  # The file, or the camera
-    name: str  # That its files get
-    frame: int | None  # Of a video, from 1
-    found: Detections
+    output_name: str  # The path of its output files within the run's folder, without a suffix
+    frame: int | None  # Its number in a video, from 1
+    detections: Detections
 
     @property
     def stem(self) -> str:
-        return self.name if self.frame is None else f"{self.name}_{self.frame}"
+        return self.output_name if self.frame is None else f"{self.output_name}_{self.frame}"
 
 
-def save_rows(folder: Path, name: str, rows: str) -> None:
-    """A photo without detections gets an empty file."""
+def save_yolo_labels(folder: Path, name: str, rows: str) -> None:
+    """Write labels/<name>.txt. A photo without detections gets an empty file."""
     file = folder / "labels" / f"{name}.txt"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_text(rows, encoding="ascii")

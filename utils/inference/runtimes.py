@@ -17,18 +17,18 @@ def _damaged(file: Path, error: object) -> UserError:
     return UserError(f"Can't load {file}: {str(error).strip().splitlines()[-1][:200]}. Copy or export it again.")
 
 
-def _threads(callers: int) -> int:
-    return max(1, min(cores() // callers, 8))
+def _threads(concurrency: int) -> int:
+    return max(1, min(cores() // concurrency, 8))
 
 
 def _warm_up(backend: "OnnxBackend | OpenVinoBackend") -> None:
     """A binding sets itself up on its first call, and deadlocks if two threads make that call at once."""
-    if backend.callers > 1:
+    if backend.concurrency > 1:
         backend(np.zeros((backend.batch_size, *backend.info.shape, 3), np.uint8))
 
 
 class OnnxBackend:
-    def __init__(self, file: Path, device: str, callers: int) -> None:
+    def __init__(self, file: Path, device: str, concurrency: int) -> None:
         runtime = require("onnxruntime", "An ONNX model")
         index, has_gpu = gpu_number(device), "CUDAExecutionProvider" in runtime.get_available_providers()
         if device and index is not None and not has_gpu:
@@ -38,7 +38,7 @@ class OnnxBackend:
         gpu = ("CUDAExecutionProvider", {"device_id": index, "use_tf32": 0})
         settings = runtime.SessionOptions()
         settings.log_severity_level = 3
-        settings.intra_op_num_threads = _threads(callers)
+        settings.intra_op_num_threads = _threads(concurrency)
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores decode photos.
         providers = [gpu] * (has_gpu and index is not None) + ["CPUExecutionProvider"]
         content = read_verified(file)
@@ -48,7 +48,7 @@ class OnnxBackend:
             raise _damaged(file, error) from None
         self.info = ModelInfo.from_metadata(self.session.get_modelmeta().custom_metadata_map, file)
         self.batch_size = self.info.batch or 1
-        self.callers = callers if len(providers) == 1 else 1
+        self.concurrency = concurrency if len(providers) == 1 else 1
         self._input = self.session.get_inputs()[0].name
         _warm_up(self)
 
@@ -57,13 +57,13 @@ class OnnxBackend:
 
 
 class OpenVinoBackend:
-    def __init__(self, file: Path, callers: int) -> None:
+    def __init__(self, file: Path, concurrency: int) -> None:
         openvino = require("openvino", "An OpenVINO model")
         self.info = verified_info(file, file.with_name("metadata.yaml"))
         self.batch_size = self.info.batch or 1
-        self.callers, self._local = callers, threading.local()
+        self.concurrency, self._local = concurrency, threading.local()
         # Left to itself it computes in 16 bits on some processors, box decoding included.
-        settings = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": str(callers)}
+        settings = {"INFERENCE_PRECISION_HINT": "f32", "NUM_STREAMS": str(concurrency)}
         try:
             self.model = openvino.Core().compile_model(file, "CPU", settings)
         except RuntimeError as error:
@@ -77,9 +77,9 @@ class OpenVinoBackend:
 
 
 class NcnnBackend:
-    batch_size = callers = 1  # It holds Python's lock while it runs, so a second caller would only wait.
+    batch_size = concurrency = 1  # It holds Python's lock while it runs, so a second caller would only wait.
 
-    def __init__(self, file: Path, callers: int) -> None:
+    def __init__(self, file: Path, concurrency: int) -> None:
         self.ncnn = require("ncnn", "An NCNN model")
         self.info = verified_info(file, file.with_name("metadata.yaml"))
         self.net = self.ncnn.Net()

@@ -17,9 +17,9 @@ from weedling.utils.imaging.canvas import DecodedCanvas
 from weedling.utils.imaging.decoding import decode_any, image_geometry
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic, is_orthomosaic
 from weedling.utils.inference.detections import Detections
-from weedling.utils.inference.detector import Detector, call_on_stream
-from weedling.utils.inference.scale_probe import ENOUGH_PLANTS, SMALLEST_SIDE, Estimate, ScaleProbe
-from weedling.utils.inference.tiling import TiledDetector, TileScan
+from weedling.utils.inference.detector import Detector, detect_all
+from weedling.utils.inference.scale_estimate import ENOUGH_PLANTS, SMALLEST_SIDE, Estimate, ScaleEstimator
+from weedling.utils.inference.tiling import TiledDetector, TiledInference
 
 FAR_LARGER = 3  # Times the training photos' long side. Larger photos are tiled, unless their plants say otherwise.
 TOLERANCE = 2  # The factor by which a scale may differ from the training photos' and still count as theirs
@@ -43,15 +43,15 @@ class Scale:
 class _Series:
     """Photos of one size, which are taken to come from one camera at one height."""
 
-    probe: ScaleProbe
+    probe: ScaleEstimator
     scale: Scale | None = None
     seen: int = 0
     settled: bool = False
     next_check: int = 0  # Until the evidence is enough, the scale is checked again at ever longer intervals.
 
 
-class AutoDetector:
-    """A `Detector` that also reads GeoTIFFs by window, and tiles what needs it. `with_tiles` makes one."""
+class AutoTilingDetector:
+    """A `Detector` that also reads GeoTIFFs by window, and tiles what needs it. `with_auto_tiling` makes one."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class AutoDetector:
         self._reported: set[str] = set()
 
     def __call__(self, images: Any) -> Any:
-        return call_on_stream(self.stream, images)
+        return detect_all(self.stream, images)
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
         """Results in order. An image that can't be read yields its error."""
@@ -97,15 +97,15 @@ class AutoDetector:
                     )
                 yield found
 
-    def scan(self, mosaic: Orthomosaic) -> TileScan:
+    def scan(self, mosaic: Orthomosaic) -> TiledInference:
         """A pass over the mosaic, yet to be run, at the scale chosen for it."""
         gsd = self._gsd or (100 * mosaic.resolution if mosaic.resolution else None)
-        probe = ScaleProbe(self.detector, self._native)
+        probe = ScaleEstimator(self.detector, self._native)
         if self._can_confirm(gsd) and (self._tile is None or self._confirm):
             probe.add(mosaic, max(min(8 * self._native, LARGEST_PROBED), self._native))
         scale = self._choose(mosaic.size, gsd, probe.estimate(), is_mosaic=True)
         self._announce(str(mosaic.file), gsd, scale)
-        return TileScan(self.detector, mosaic, scale.side or max(mosaic.size))
+        return TiledInference(self.detector, mosaic, scale.side or max(mosaic.size))
 
     def doubts(self) -> list[str]:
         """A few sentences on the images so far whose scale is not confirmed."""
@@ -151,7 +151,7 @@ class AutoDetector:
             return error
 
     def _photos(self, size: Size, photos: Iterator[object]) -> Iterator[Detections | UserError]:
-        series = self._series.setdefault(size, _Series(ScaleProbe(self.detector, self._native)))
+        series = self._series.setdefault(size, _Series(ScaleEstimator(self.detector, self._native)))
         for first in photos:
             samples = [first]
             if not series.settled and series.seen >= series.next_check:
@@ -261,7 +261,7 @@ class AutoDetector:
             self._report(line)
 
 
-def with_tiles(
+def with_auto_tiling(
     detector: Detector,
     tile: int | None = None,
     train_gsd: float | None = None,
@@ -269,7 +269,7 @@ def with_tiles(
     *,
     confirm: bool = False,
     report: Callable[[str], None] = say,
-) -> AutoDetector:
+) -> AutoTilingDetector:
     """The detector that detect.py, val.py and `weedling.load` all use.
 
     `tile` is a side in the image's pixels, 0 or True for the training scale, False for no tiles, or None to choose for
@@ -280,7 +280,7 @@ def with_tiles(
         raise UserError(f"A tile's side is at least {SMALLEST_SIDE} pixels, not {tile}.")
     if any(value is not None and not 0 < value < math.inf for value in (train_gsd, gsd)):
         raise UserError("A ground resolution is a positive number of centimetres per pixel.")
-    return AutoDetector(detector, 0 if tile is True else tile, train_gsd, gsd, confirm, report)
+    return AutoTilingDetector(detector, 0 if tile is True else tile, train_gsd, gsd, confirm, report)
 
 
 def _size_of(image: object) -> Size:

@@ -30,7 +30,7 @@ def metadata_file(engine: Path) -> Path:
 
 
 class EngineBackend:
-    callers = 1
+    concurrency = 1
 
     def __init__(self, file: Path, device: str) -> None:
         self.info = verified_info(file, metadata_file(file))

@@ -10,7 +10,7 @@ from weedling.utils.imaging.canvas import Canvas, DecodedCanvas, as_tile, shrunk
 from weedling.utils.imaging.decoding import DecodedImage
 from weedling.utils.imaging.tiles import merge_tile_detections, tile_windows
 from weedling.utils.inference.detections import Detections
-from weedling.utils.inference.detector import Detector, call_on_stream
+from weedling.utils.inference.detector import Detector, detect_all
 from weedling.utils.parallel import threaded_map
 
 
@@ -21,12 +21,12 @@ class TiledDetector:
         self.detector, self.side, self.names, self.backend = detector, side, detector.names, detector.backend
 
     def __call__(self, images: Any) -> Any:
-        return call_on_stream(self.stream, images)
+        return detect_all(self.stream, images)
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
         decoded = threaded_map(lambda image: result_or_error(self._decode, image), images, 1)
         return (
-            each if isinstance(each, UserError) else TileScan(self.detector, each, self.side).run().detections()
+            each if isinstance(each, UserError) else TiledInference(self.detector, each, self.side).run().detections()
             for each in decoded
         )
 
@@ -34,7 +34,7 @@ class TiledDetector:
         return shrunk_canvas(image, max(self.detector.shape) / self.side)
 
 
-class TileScan:
+class TiledInference:
     """One pass over a canvas's tiles. If `run` is interrupted, `detections` has what was found until then."""
 
     def __init__(self, detector: Detector, canvas: Canvas, side: int) -> None:
@@ -44,7 +44,7 @@ class TileScan:
         self._complete = np.zeros(len(self._tiles), bool)  # Blank, or searched without reaching max_det
         self.reached_limit = False
 
-    def run(self) -> "TileScan":
+    def run(self) -> "TiledInference":
         sent: list[int] = []
 
         def pictures() -> Iterator[DecodedImage]:

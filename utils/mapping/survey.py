@@ -17,7 +17,7 @@ from weedling.utils.imaging.rasters.ground import LocalPlane
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
 from weedling.utils.imaging.tiles import overlap_test
 from weedling.utils.inference.options import DetectOptions
-from weedling.utils.inference.results import Result
+from weedling.utils.inference.results import ImageResult
 from weedling.utils.mapping.spray_map import CLEAN, SPRAY, SprayMap
 
 PHOTO_ERROR, ORTHOMOSAIC_ERROR = 5.0, 1.0  # Metres, when neither the file nor the user says
@@ -31,7 +31,7 @@ PHOTO_NOTE = (
 class LocatedDetections:
     """One image's plants on the Earth."""
 
-    result: Result
+    result: ImageResult
     kind: str  # geotiff or photo
     points: np.ndarray  # [N, 2] longitude and latitude
     radii: np.ndarray  # [N] metres from its point within which a plant lies, if the position is right
@@ -47,31 +47,31 @@ class Survey:
         self.placed: list[LocatedDetections] = []
         self.unlocated: list[str] = []
 
-    def add_photo(self, photo: Path, result: Result) -> None:
+    def add_photo(self, photo: Path, result: ImageResult) -> None:
         if not (position := gps_position(photo)):
             self.unlocated.append(result.source)
             return
         *point, stated = position
         error = (stated or PHOTO_ERROR) if self.options.position_error is None else self.options.position_error
-        count, size = len(result.found), result.found.size
+        count, size = len(result.detections), result.detections.size
         radii = np.full(count, self.options.footprint * np.hypot(*size) / min(size) / 2)
         searched = self.options.footprint / 2 - error
-        if searched <= 0 or len(result.found.unsurveyed) or has_gaps(photo):
+        if searched <= 0 or len(result.detections.unsurveyed) or has_gaps(photo):
             searched = 0.0
         points = np.tile(point, (count, 1))
         self.placed.append(LocatedDetections(result, "photo", points, radii, error, np.array([point]), None, searched))
 
-    def add_orthomosaic(self, mosaic: Orthomosaic, result: Result) -> None:
-        boxes = result.found.boxes.astype(float)
+    def add_orthomosaic(self, mosaic: Orthomosaic, result: ImageResult) -> None:
+        boxes = result.detections.boxes.astype(float)
         outline = mosaic.to_degrees(np.array([(0, 0), (1, 0), (1, 1), (0, 1)]) * mosaic.size)
         points, plane = mosaic.to_degrees(to_centred(boxes)[:, :2]), LocalPlane(*outline[0])
         radii = np.hypot(*(plane.to_metres(mosaic.to_degrees(boxes[:, :2])) - plane.to_metres(points)).T)
         error = ORTHOMOSAIC_ERROR if self.options.position_error is None else self.options.position_error
-        is_unsurveyed = overlap_test(result.found.unsurveyed)
+        is_unsurveyed = overlap_test(result.detections.unsurveyed)
 
         def covers(corners: np.ndarray) -> np.ndarray:
             covered = mosaic.covers(corners)
-            if len(result.found.unsurveyed) and covered.any():
+            if len(result.detections.unsurveyed) and covered.any():
                 pixels = mosaic.to_pixels(corners[covered].reshape(-1, 2)).reshape(-1, 4, 2)
                 covered[covered] = ~is_unsurveyed(np.hstack([pixels.min(1), pixels.max(1)]))
             return covered
@@ -83,7 +83,7 @@ class Survey:
         warnings = list(doubts)
         if stopped:
             warnings.append(f"{stopped} The rest of the ground is not surveyed.")
-        if any(len(each.result.found.unsurveyed) for each in self.placed) and not stopped:
+        if any(len(each.result.detections.unsurveyed) for each in self.placed) and not stopped:
             warnings.append(f"Ground where --max-det {self.options.max_det} was reached is not marked clean.")
         features = [feature for each in self.placed for feature in self._features(each)]
         write_atomic(
@@ -117,7 +117,7 @@ class Survey:
             say("The Shapefile has no rate column. For a sprayer's terminal, give the dose with --rate.")
 
     def _features(self, placed: LocatedDetections) -> list[dict[str, Any]]:
-        found = placed.result.found
+        found = placed.result.detections
         shared = {"source": placed.result.source, "position": placed.kind, "position_error_m": placed.error}
         return [
             {
@@ -147,7 +147,7 @@ class Survey:
             raise UserError("With --classes some weeds were not looked for, so no ground is known to be clean.")
         plane, discs, extents = LocalPlane(*self.placed[0].outline[0]), [], []
         for each in self.placed:
-            chosen = np.isin(each.result.found.classes, weeds)
+            chosen = np.isin(each.result.detections.classes, weeds)
             own = np.column_stack([plane.to_metres(each.points), each.radii + max(options.buffer, each.error)])[chosen]
             discs.append(np.unique(own, axis=0))
             reach = max(options.footprint / 2, options.cell) * (each.kind == "photo")

@@ -19,7 +19,7 @@ from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
-from weedling.utils.inference.scale import with_tiles
+from weedling.utils.inference.scale import with_auto_tiling
 from weedling.utils.parallel import evenly_spaced, threaded_map
 from weedling.utils.picking.choosing import Plants, ranked
 from weedling.utils.picking.describing import describe
@@ -56,7 +56,9 @@ def pick(options: PickOptions) -> list[Path]:
     free = [file for file in every if os.path.realpath(file) not in taken]
     photos = labelled + [free[index] for index in sample_by_name(free, MOST_PHOTOS)]
     side = (options.imgsz or 640) if not backend else options.imgsz or max(backend.info.shape)
-    found = with_tiles(Detector(backend, None, DOUBTED), None).stream(photos) if backend else itertools.repeat(None)
+    found = (
+        with_auto_tiling(Detector(backend, None, DOUBTED), None).stream(photos) if backend else itertools.repeat(None)
+    )
     plants, detections = describe(photos, found, side, options.device, skipped)
     chosen = _choose(photos, plants, len(labelled), held, options)
     picked = [Picked(photos[index], detections[index][detections[index].scores >= DRAWN]) for index in chosen]

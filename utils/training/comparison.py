@@ -16,7 +16,7 @@ from weedling.utils.evaluation.metrics import Evaluation, validation_nms
 from weedling.utils.files import write_atomic
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.scale import with_tiles
+from weedling.utils.inference.scale import with_auto_tiling
 from weedling.utils.training.plan import Plan
 
 PREVIOUS = "previous.json"
@@ -82,4 +82,4 @@ def _records(plan: Plan, known: frozenset[int]) -> list[LabelledPhoto]:
 def _evaluation(weights: Path, records: list[LabelledPhoto], plan: Plan) -> Evaluation:
     backend = open_backend(str(weights), plan.options.device)
     detector = Detector(backend, None, validation_nms(records), workers=plan.options.workers)
-    return evaluate_records(with_tiles(detector, None), records, plan.dataset, {}, plan.options.single_cls)
+    return evaluate_records(with_auto_tiling(detector, None), records, plan.dataset, {}, plan.options.single_cls)

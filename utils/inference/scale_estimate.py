@@ -60,7 +60,7 @@ class Estimate:
         return self.sure and self.plants >= ENOUGH_PLANTS
 
 
-class ScaleProbe:
+class ScaleEstimator:
     """Pools the evidence of images of one scale. `native` is the tile side for the training photos' resolution."""
 
     def __init__(self, detector: Detector, native: int) -> None:

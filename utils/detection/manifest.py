@@ -14,7 +14,7 @@ RUN_FILES = (
 LIST_NAME = ".survey_files"
 
 
-class SurveyFiles:
+class Manifest:
     """Lists the pictures and label files that a survey writes. Other runs' are kept, since users gather them."""
 
     def __init__(self, folder: Path, is_survey: bool) -> None:
