@@ -33,7 +33,7 @@ aliases:
   Poppy: [22, 63, 85]
   Plantago: [56, 57, 64, 77]
   Labiate: [50, 59, 67, 76]
-# 255 is vegetation that could not be identified. Ids outside the variant are plants too.
+# 255 is vegetation that could not be identified. Ids outside the variant are plants too, so both are ignored.
 ignore: [255, '*']
 source:
   page: https://github.com/cropandweed/cropandweed-dataset

@@ -1,4 +1,4 @@
-# Domain adaptation: labels from sugarbeet, and only photos from sunflower, which is what is scored.
+# Domain adaptation: labelled photos from sugarbeet, and unlabelled and validation photos from sunflower.
 labeled: sugarbeet.yaml
 unlabeled: sunflower.yaml
 val: sunflower.yaml

@@ -1,4 +1,4 @@
-# Domain adaptation: labels from sunflower, and only photos from sugarbeet, which is what is scored.
+# Domain adaptation: labelled photos from sunflower, and unlabelled and validation photos from sugarbeet.
 labeled: sunflower.yaml
 unlabeled: sugarbeet.yaml
 val: sugarbeet.yaml

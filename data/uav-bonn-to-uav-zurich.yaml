@@ -1,4 +1,4 @@
-# Domain adaptation: labels from uav-bonn, and only photos from uav-zurich, which is what is scored.
+# Domain adaptation: labelled photos from uav-bonn, and unlabelled and validation photos from uav-zurich.
 labeled: uav-bonn.yaml
 unlabeled: uav-zurich.yaml
 val: uav-zurich.yaml

@@ -1,4 +1,4 @@
-# Domain adaptation: labels from uav-zurich, and only photos from uav-bonn, which is what is scored.
+# Domain adaptation: labelled photos from uav-zurich, and unlabelled and validation photos from uav-bonn.
 labeled: uav-zurich.yaml
 unlabeled: uav-bonn.yaml
 val: uav-bonn.yaml

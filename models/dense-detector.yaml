@@ -1,7 +1,7 @@
-# Efficient Teacher's Dense Detector: RetinaNet on ResNet-50 (Apache-2.0, trained on ImageNet), with three levels in
-# place of five, towers that the levels don't share, and an objectness branch.
-# Open: the slides don't give its anchors. Three a cell, as in YOLOv5, make the parameters and operations that they do give.
-# Departure: the pyramid's and the towers' convolutions have batch norm and SiLU, like all of ours.
+# Efficient Teacher's Dense Detector: RetinaNet on ResNet-50 (Apache-2.0, trained on ImageNet), with three pyramid
+# levels in place of five, separate head towers for each level, and an objectness branch.
+# Open: the authors' slides don't give the anchors. Three per cell, as in YOLOv5, match their parameter and FLOP counts.
+# Departure: the convolutions of the pyramid and the towers have batch norm and SiLU, like all of ours.
 extends: yolov5n.yaml
 width_multiple: 1.0
 

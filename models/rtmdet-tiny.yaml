@@ -1,11 +1,11 @@
 # RTMDet-tiny (Lyu et al., 2022): no anchors and no objectness. It starts from random weights.
 # Departure: the first two layers are 16 wide, not 12, since widths are multiples of 8.
-# Departure: a box's edge is a sigmoid's square, as in weedling-n, and so at most 16 cells away.
+# Departure: the distance to a box's edge is a squared sigmoid, as in weedling-n, and so at most 16 cells.
 depth_multiple: 0.167
 width_multiple: 0.375
 anchors: []
 
-# CSPNeXt's arguments are the width, whether its bottlenecks are residual, and whether its channels are gated.
+# CSPNeXt's arguments are the width, whether its bottlenecks are residual, and whether it has channel attention.
 backbone:
   - [-1, 1, Conv, [32, 3, 2]]
   - [-1, 1, Conv, [32, 3, 1]]

@@ -1,5 +1,7 @@
-# The default detector: MobileNetV4-Conv-S (Apache-2.0, trained on ImageNet) under a neck and head that start at random.
-# They are made to learn from few photos: YOLOv5's neck sees too little around a cell to find a large plant's edges.
+# The default detector: MobileNetV4-Conv-S (Apache-2.0, trained on ImageNet), with a neck and head that start from
+# random weights and are designed to learn from few photos.
+# `Reach` is a stack of dilated residual blocks: the receptive field of YOLOv5's neck is too small to find a large
+# plant's edges. `Points` is an anchor-free head, and `Level` takes the backbone's feature map at a stride.
 depth_multiple: 1.0
 width_multiple: 0.25
 anchors: []

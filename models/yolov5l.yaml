@@ -23,7 +23,7 @@ backbone:
   - [-1, 1, SPPF, [1024, 5]] # layer 9, stride 32
 
 head:
-  # From coarse to fine.
+  # Top-down path
   - [-1, 1, Conv, [512, 1, 1]] # layer 10
   - [-1, 1, nn.Upsample, [null, 2, nearest]]
   - [[-1, 6], 1, Concat, [1]]
@@ -32,7 +32,7 @@ head:
   - [-1, 1, nn.Upsample, [null, 2, nearest]]
   - [[-1, 4], 1, Concat, [1]]
   - [-1, 3, C3, [256, false]] # layer 17
-  # And back.
+  # Bottom-up path
   - [-1, 1, Conv, [256, 3, 2]]
   - [[-1, 14], 1, Concat, [1]]
   - [-1, 3, C3, [512, false]] # layer 20

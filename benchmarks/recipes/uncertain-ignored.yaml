@@ -1,3 +1,3 @@
-# Efficient Teacher's Table 5: uncertain pseudo-boxes teach nothing, not even that they are bare ground.
+# Efficient Teacher's Table 5: uncertain pseudo-labels are ignored regions, neither objects nor background.
 extends: efficient-teacher
 ssod: {assigner: {uncertain: ignored}}

@@ -1,10 +1,10 @@
 # Wang et al., "Consistent-Teacher: Towards Reducing Inconsistent Pseudo-Targets in Semi-supervised Object Detection":
-# each class's threshold comes from a Gaussian mixture of its recent scores, and slots are assigned by their cost.
-# Departure: it is a RetinaNet with a head that aligns features (FAM-3D). Here the head is the detector's own, whose
-# objectness is taught by quality focal loss, and its boxes by CIoU.
-# Departure: the threshold is at least the teacher's least score.
-# Departure: a batch is half labelled, not a fifth. The optimiser, augmentation, burn-in and average (its decay is 0.9995)
-# are efficient-teacher.yaml's, and the gains suit that optimiser.
+# each class's threshold comes from a Gaussian mixture of its recent scores, and priors are assigned by their cost.
+# Departure: the paper uses a RetinaNet with a feature alignment head (FAM-3D). Here the detector keeps its own head,
+# with quality focal loss on objectness and CIoU loss on boxes.
+# Departure: the threshold is never below the teacher's confidence threshold.
+# Departure: half of a batch is labelled, not a fifth. The optimiser, augmentation, burn-in and EMA (the paper's decay
+# is 0.9995) are those of efficient-teacher.yaml, and the loss gains suit that optimiser.
 extends: efficient-teacher
 
 loss:

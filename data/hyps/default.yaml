@@ -1,16 +1,18 @@
-# The default, for a detector whose neck and head start at random. docs/accuracy.md has what each choice measured.
+# The default, for a detector whose neck and head start from random weights. docs/method.md gives the reasons for each
+# choice.
 extends: paper
 
 scales: [1]
 length: {epochs: 30, min_steps: 2800}
 
-# Muon trains the new kernels, and AdamW the rest. An ImageNet backbone has far to go before it places small plants.
+# Muon trains the new convolutions, and AdamW the rest. The ImageNet backbone needs a high learning rate too, to learn
+# to localise small plants.
 optimiser: {name: Muon, lr0: 0.006, lrf: 0.05, momentum: 0.9, weight_decay: 0.05, warmup_steps: 20}
 pretrained: {rate: 0.6, frozen_depthwise: true}
 loss: {cls: 2, dynamic: {box: 6, cls: 2}}
 ema: {window: 0.15}
 
-# Colour is left more alone than in the paper: it is the surest sign of a plant that a new detector can learn.
+# Colour augmentation is weaker than in the paper, because colour is the easiest cue for a new detector to learn.
 augment: &strong
   {scale: 0.6, flipud: 0.5, transpose: 0.25, paste: 3, hsv_h: 0.02, hsv_s: 0.5, grey: 0, blur: 0, cutout: 0}
 

@@ -1,5 +1,5 @@
-# The paper's method, made to fit a few minutes on the drawn field. Random weights need AdamW, larger gains, gentler
-# augmentation and a longer burn-in to learn anything that soon.
+# The paper's method, shortened to a few minutes on the drawn field. To learn that quickly from random weights, it uses
+# AdamW, larger loss gains, weaker augmentation and a longer burn-in.
 extends: paper
 scales: [1]
 length: {epochs: 1, min_steps: 1000}

@@ -1,12 +1,13 @@
 # Xu et al., "Efficient Teacher: Semi-Supervised Object Detection for YOLOv5": the pseudo-label assigner and the epoch
-# adaptor, which is domain adaptation during burn-in and thresholds from the labels' counts.
-# The departures that paper.yaml marks hold here too: the teacher sees plain photos, not mosaics, the run is shorter, the
-# average warms up, and the thresholds have floors.
-# Departure: its released code uses fixed thresholds and, on most datasets, no domain loss. This follows its paper.
+# adaptor, which is domain adaptation during burn-in and thresholds from the labels' class counts.
+# The departures that paper.yaml marks hold here too: the teacher sees whole photos, not mosaics, the run is shorter,
+# the EMA decay warms up, and the thresholds have lower bounds.
+# Departure: the authors' released code uses fixed thresholds and, on most datasets, no domain loss. This recipe follows
+# their paper.
 extends: paper
 
 scales: [1]
 
 ssod:
-  weight: 1 # As in its recipes for a dataset of one's own. On COCO it has 3.
+  weight: 1 # As in the authors' configurations for custom datasets. They use 3 on COCO.
   mixpl: {mixup: false, mosaic: false}

@@ -1,11 +1,12 @@
-# The default when --weights is a whole detector, such as YOLOv5's from COCO. That already knows where an object ends,
-# and default.yaml's optimiser, class gain and lessons from the scout would each make it forget.
+# The default when --weights is a whole detector, such as YOLOv5's from COCO. Such a model already localises well, and
+# would lose that under default.yaml's optimiser, class loss gain and training on excess-green proposals
+# (`scout.weight`).
 extends: paper
 
 scales: [1]
 optimiser: {lrf: 0.1}
 pretrained: {frozen_stride: 4}
-loss: {dynamic: {enabled: true, box: 0.15, cls: 0.02, obj: 0.05}} # Larger gains undo the starting weights.
+loss: {dynamic: {enabled: true, box: 0.15, cls: 0.02, obj: 0.05}} # Larger gains erase the pretraining.
 ema: {window: 0.2}
 
 augment: &strong {scale: 0.6, flipud: 0.5, transpose: 0.25, paste: 3, blur: 0}

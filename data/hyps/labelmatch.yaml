@@ -1,9 +1,10 @@
 # Chen et al., "Label Matching Semi-Supervised Object Detection": re-distributed thresholds. Each class gets as many
-# pseudo-boxes as the labels predict, and the best fifth of them are reliable.
-# Departure: it is a Faster R-CNN, and teaches an uncertain box's proposals the teacher's class probabilities. With no
-# proposals, we teach its slots the teacher's objectness. Nor are uncertain boxes promoted when many proposals agree.
-# Departure: it scores 10,000 photos anew every 1,000 steps. We count the boxes that training gives anyway.
-# Departure: the optimiser, augmentation, burn-in and average are efficient-teacher.yaml's.
+# pseudo-labels per photo as it has in the labelled photos, and the best fifth of them are reliable.
+# Departure: the paper uses a Faster R-CNN, and trains an uncertain box's proposals on the teacher's class
+# probabilities. A one-stage detector has no proposals, so the box's priors are trained on the teacher's objectness, and
+# uncertain boxes are not promoted when many proposals agree.
+# Departure: the paper scores 10,000 photos again every 1,000 steps. We count the teacher's boxes during training.
+# Departure: the optimiser, augmentation, burn-in and EMA are those of efficient-teacher.yaml.
 extends: efficient-teacher
 
 ssod:

@@ -7,35 +7,35 @@ length: {epochs: 60, min_steps: 1500, max_steps: 100000}
 optimiser:
   name: SGD # Or Adam, AdamW or Muon
   lr0: 0.01 # For a loss that is summed over the batch
-  lrf: 0.01 # The last rate, as a share of lr0
+  lrf: 0.01 # The final learning rate, as a fraction of lr0
   cosine: false
   momentum: 0.937
   weight_decay: 0.0005 # At 64 images a step
   warmup_steps: 100 # And at most a tenth of the run
   clip_norm: 10
 
-# Layers with pretrained weights learn at this share of the rate. Those whose maps have at most `frozen_stride` stay as
-# they are, and so may depthwise kernels. Both are the dearest to train.
+# Layers with pretrained weights train at `rate` times the learning rate. Those with a stride of at most `frozen_stride`
+# are frozen, and with `frozen_depthwise` so are depthwise convolutions. Both kinds are the slowest to train.
 pretrained: {rate: 1, frozen_stride: 0, frozen_depthwise: false}
 
-# Gains for 640 pixels and 80 classes, which are scaled to the run's. A box fits anchors within anchor_t times its size.
-# `focal` is the γ of focal loss on objectness and classes.
+# Loss gains for 640 pixels and 80 classes, which are scaled to the run's. A box matches the anchors whose sides are
+# within a factor of `anchor_t` of its own. `focal` is the γ of focal loss on objectness and classes.
 loss:
   box: 0.05
   cls: 0.5
   obj: 1.0
   anchor_t: 4
   focal: 0
-  # Dynamic assignment has its own gains, which are not scaled. A head without anchors always uses it. Its `cost` is
-  # DSLA's (soft) or Consistent-Teacher's (focal). A `guide` switches it on too, and chooses the slots; its own loss
-  # reaches the detector during the `attached` share of the run.
+  # Dynamic assignment has its own gains, which are not scaled. An anchor-free head always uses it. Its `cost` is DSLA's
+  # (soft) or Consistent-Teacher's (focal). `guide` adds a guidance head, whose predictions choose the priors, and turns
+  # dynamic assignment on. That head's gradients reach the detector during the first `attached` fraction of the run.
   dynamic: {enabled: false, box: 2, cls: 1, obj: 1, cost: soft, guide: {enabled: false, attached: 0.033}}
 
-# The average spans `window` of the steps so far, until that reaches `decay`.
+# The EMA spans this `window` fraction of the steps so far, until its decay reaches `decay`.
 ema: {decay: 0.999, window: 0.1}
 
-# utils/batches/augment.py explains each key. A few photos are soon learnt by heart, so this is stronger than YOLOv5's,
-# which is {mosaic: 1, scale: 0.5, hsv_h: 0.015} with the last four at 0.
+# utils/batches/augment.py explains each key. A few photos are quickly overfitted, so this is stronger than YOLOv5's
+# augmentation, which is {mosaic: 1, scale: 0.5, hsv_h: 0.015} with the last four at 0.
 augment:
   mosaic: 0.4
   scale: 0.8

@@ -1,10 +1,10 @@
-# Liu et al., "Unbiased Teacher for Semi-Supervised Object Detection": one fixed threshold, and focal loss against the
-# imbalance of the classes. Pseudo-boxes don't teach their position.
-# Departure: it is a Faster R-CNN, whose focal loss is on a softmax that has a class for the background. Here that is
-# focal loss on objectness and on each class.
-# Departure: the threshold is 0.5, not 0.7. Our scores are multiplied by the overlap that the detector expects, so few
-# would reach 0.7.
-# Departure: the optimiser, augmentation, burn-in and average (its decay is 0.9996) are efficient-teacher.yaml's.
+# Liu et al., "Unbiased Teacher for Semi-Supervised Object Detection": one fixed threshold, and focal loss against class
+# imbalance. Pseudo-labels have no box loss.
+# Departure: the paper uses a Faster R-CNN, with focal loss on a softmax that includes a background class. Here focal
+# loss is applied to objectness and to each class.
+# Departure: the threshold is 0.5, not 0.7. Our scores are multiplied by the predicted IoU, so few would reach 0.7.
+# Departure: the optimiser, augmentation, burn-in and EMA (the paper's decay is 0.9996) are those of
+# efficient-teacher.yaml.
 extends: efficient-teacher
 
 loss: {focal: 2}
