@@ -80,7 +80,7 @@ def rows(dataset, image):
     """A photo's labels as sorted (class name, left, top, right, bottom) in pixels."""
     from weedling.utils.imaging.decoding import image_geometry
 
-    record, size = dataset.annotations.read(image), image_geometry(image)[0]
+    record, size = dataset.annotations.read(image, frozenset([image, *dataset.train])), image_geometry(image)[0]
     names = [*dataset.names, "ignored"]
     boxes = (record.boxes.astype(float) * (size * 2)).round(2).tolist()
     return sorted((names[index], *box) for index, box in zip(record.classes, boxes, strict=True))

@@ -15,15 +15,8 @@ import weedling
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UnreadableImage, UserError
 from weedling.utils.imaging.cache import PhotoCache
-from weedling.utils.imaging.decoding import (
-    date_taken,
-    decode_any,
-    gps_position,
-    has_gaps,
-    image_geometry,
-    read_image,
-    read_stored_values,
-)
+from weedling.utils.imaging.decoding import decode_any, has_gaps, image_geometry, read_image, read_stored_values
+from weedling.utils.imaging.exif import date_taken, gps_position
 from weedling.utils.imaging.rasters.bands import GREY
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic, is_orthomosaic
 from weedling.utils.imaging.tiles import tile_windows

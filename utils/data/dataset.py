@@ -148,10 +148,10 @@ class _Borrowed:
     def has(self, image: Path) -> bool:
         return (self.lenders[image].annotations if image in self.lenders else self.own).has(image)
 
-    def read(self, image: Path) -> LabelledPhoto:
+    def read(self, image: Path, read_with: frozenset[Path] = frozenset()) -> LabelledPhoto:
         if (lender := self.lenders.get(image)) is None:
-            return self.own.read(image)
-        record = lender.annotations.read(image)
+            return self.own.read(image, read_with)
+        record = lender.annotations.read(image, read_with)
         resolved = [
             i if i == IGNORE else self.own.classes.resolve(lender.names[i], str(lender.file)) for i in record.classes
         ]

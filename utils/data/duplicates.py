@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from weedling.utils.errors import UserError
+from weedling.utils.errors import UnreadableImage, UserError
 from weedling.utils.imaging.decoding import read_image
 from weedling.utils.imaging.letterbox import letterbox
 from weedling.utils.joining import equal_pairs
@@ -52,6 +52,22 @@ def near_duplicates(photos: Sequence[Path], others: Sequence[Path]) -> dict[Path
         return None
 
     return {photo: other for photo, other in zip(photos, threaded_map(twin, photos), strict=True) if other}
+
+
+def same_picture(first: Path, second: Path) -> bool:
+    """Whether two files show the same picture, whatever their format, quality and size."""
+    try:
+        pixels = [read_image(file, (256, 256)).pixels for file in (first, second)]
+    except UnreadableImage:
+        return False
+    coarse, fine = (
+        np.array([cv2.resize(each, (side, side), interpolation=cv2.INTER_AREA) for each in pixels], float)
+        for side in (16, 48)
+    )
+    # Two photos of bare soil have the same colours, but unrelated textures differ by 1.4 times their strength.
+    texture = np.diff(fine.mean(3), axis=2)
+    texture_matches = np.ptp(texture, axis=0).mean() <= 0.45 * np.abs(texture).mean() + 0.2
+    return bool(texture_matches and np.ptp(coarse, axis=0).max() < 20)
 
 
 class DistinctPhotos:

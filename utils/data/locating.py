@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from weedling.utils.console import say
-from weedling.utils.data.listing import local_path, matching, on_foreign_drive, relocations
+from weedling.utils.data.paths import local_path, matching, on_foreign_drive, relocations
 from weedling.utils.data.spec import SHIPPED, Spec
 from weedling.utils.errors import UserError
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from weedling.utils.boxes import IGNORE
 
-ONE_CLASS = ("plant",)  # The names under --single-cls
+ONE_CLASS = ("plant",)  # The class names with --single-cls
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +24,14 @@ class Annotations(Protocol):
     """Where a dataset's labels are."""
 
     def has(self, image: Path) -> bool:
-        """Whether the photo is labelled. The answer never depends on what its labels say."""
+        """Whether the photo is labelled. It never raises for a broken label file, which may be a hidden one."""
 
-    def read(self, image: Path) -> LabelledPhoto:
-        """A labelled photo's record. A broken label is an error, never an empty record."""
+    def read(self, image: Path, read_with: frozenset[Path] = frozenset()) -> LabelledPhoto:
+        """A labelled photo's record. A broken label is an error, never an empty record.
+
+        `read_with` are the photos whose labels the caller reads too. Only their files may help to tell pose rows from
+        polygons, so that labels which are hidden from training have no effect on it.
+        """
 
 
 def class_counts(records: list[LabelledPhoto], classes: int) -> np.ndarray:

@@ -2,14 +2,14 @@
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from weedling.utils.console import say
 from weedling.utils.data.fingerprints import fingerprint
 from weedling.utils.errors import UserError
-from weedling.utils.files import read_text
+from weedling.utils.files import read_text, write_atomic
 from weedling.utils.yamls import read_yaml
 
 RUNS = Path("runs/train")
@@ -46,15 +46,21 @@ def saved_lists(run: Path) -> list[list[Path]]:
     return [[Path(line) for line in part if line] for part in lines]
 
 
+def save_lists(run: Path, *lists: Iterable[Path]) -> None:
+    """Write the labelled, unlabelled and validation photos, in that order."""
+    for name, photos in zip(PHOTO_LISTS, lists, strict=True):
+        write_atomic(run / name, "".join(f"{photo}\n" for photo in photos))
+
+
 def relocated_lists(run: Path) -> list[list[Path]]:
     """`saved_lists`, at the places where the photos are now."""
-    relocate = _relocator(run)
-    return [list(map(relocate, photos)) for photos in saved_lists(run)]
+    old, new = _folder_when_trained(run), run.resolve()
+    return [[relocated(photo, old, new) for photo in photos] for photos in saved_lists(run)]
 
 
 def run_data(run: Path) -> Path:
     """The dataset YAML that a run was trained on, at the place where it is now."""
-    return _relocator(run)(Path(str(read_yaml(run / "opt.yaml").get("data"))))
+    return relocated(Path(str(read_yaml(run / "opt.yaml").get("data"))), _folder_when_trained(run), run.resolve())
 
 
 def read_record(file: Path) -> dict[str, Any]:
@@ -64,13 +70,17 @@ def read_record(file: Path) -> dict[str, Any]:
         raise UserError(f"{file} is damaged or can't be read. Copy it again, or delete it.") from None
 
 
-def _relocator(run: Path) -> Callable[[Path], Path]:
-    """Maps a path that a run stored to the same file in a project that was moved or copied with the run."""
-    now = run.resolve()
-    before = read_record(run / PHOTOS).get("folder", now) if (run / PHOTOS).exists() else now
+def relocated(path: Path, old_folder: Path, new_folder: Path) -> Path:
+    """Where a stored path leads after a project, which holds `old_folder`, was moved or copied.
 
-    def relocate(path: Path) -> Path:
-        moved = Path(os.path.normpath(now / os.path.relpath(path, before)))
-        return moved if moved.exists() and (not path.exists() or fingerprint(moved) == fingerprint(path)) else path
+    The path is unchanged if there is no file at the new place, or if the old place still has a different file.
+    """
+    if old_folder == new_folder:
+        return path
+    moved = Path(os.path.normpath(new_folder / os.path.relpath(path, old_folder)))
+    return moved if moved.exists() and (not path.exists() or fingerprint(moved) == fingerprint(path)) else path
 
-    return relocate if Path(before) != now else lambda path: path
+
+def _folder_when_trained(run: Path) -> Path:
+    record = read_record(run / PHOTOS) if (run / PHOTOS).exists() else {}
+    return Path(record.get("folder", run.resolve()))

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from weedling.utils.data.listing import list_photos, matching
+from weedling.utils.data.listing import list_photos
+from weedling.utils.data.paths import matching
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.decoding import SUFFIXES
 from weedling.utils.imaging.video import VIDEO_SUFFIXES

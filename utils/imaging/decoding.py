@@ -6,7 +6,6 @@ import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
 from pathlib import Path
 
 import cv2
@@ -53,32 +52,6 @@ def image_geometry(file: Path) -> tuple[tuple[int, int], int]:
             return _raster_geometry(raster, header)
     with _opened(file) as image:
         return _geometry(image, header)
-
-
-def date_taken(file: Path) -> str:
-    """The EXIF date as yyyymmdd, or nothing."""
-    with _exif(file) as exif:
-        stamp = exif.get_ifd(ExifTags.IFD.Exif).get(ExifTags.Base.DateTimeOriginal) or exif.get(ExifTags.Base.DateTime)
-    return str(stamp or "")[:10].replace(":", "")
-
-
-def gps_position(file: Path) -> tuple[float, float, float | None] | None:
-    """The EXIF longitude and latitude, with their error in metres if it is stated. None without a fix."""
-    with _exif(file, trailing=True) as exif:
-        tags = {ExifTags.GPSTAGS.get(key): v for key, v in exif.get_ifd(ExifTags.IFD.GPSInfo).items()}
-    try:
-        longitude, latitude = (
-            float(np.dot(np.array(tags[name], float), (1, 1 / 60, 1 / 3600)))
-            * {plus: 1, minus: -1}[tags[f"{name}Ref"][:1].upper()]
-            for name, plus, minus in (("GPSLongitude", "E", "W"), ("GPSLatitude", "N", "S"))
-        )
-    except (KeyError, TypeError, ValueError):
-        return None
-    # Without a fix, cameras write zeros, or mark the position as void.
-    if not (abs(longitude) <= 180 and abs(latitude) <= 90 and (longitude or latitude)) or tags.get("GPSStatus") == "V":
-        return None
-    error = tags.get("GPSHPositioningError")
-    return longitude, latitude, float(error) if isinstance(error, Real) and 0 < float(error) < math.inf else None
 
 
 def read_stored_values(file: Path) -> np.ndarray:
@@ -149,7 +122,7 @@ def _unloaded_file(image: Image.Image) -> Path | None:
 
 
 @contextlib.contextmanager
-def _exif(file: Path, trailing: bool = False) -> Iterator[Image.Exif]:
+def open_exif(file: Path, trailing: bool = False) -> Iterator[Image.Exif]:
     """`trailing` also finds a block after a PNG's pixels, by decoding them."""
     if not read_header(file).needs_gdal or file.suffix.lower() not in (".tif", ".tiff"):
         with _opened(file) as image:
@@ -220,7 +193,7 @@ def _geometry(image: Image.Image, header: Header) -> tuple[tuple[int, int], int]
 def _raster_geometry(raster: Raster, header: Header) -> tuple[tuple[int, int], int]:
     orientation = header.orientation
     if raster.dataset.driver != "GTiff":
-        with _exif(raster.file) as exif:
+        with open_exif(raster.file) as exif:
             orientation = exif.get(ExifTags.Base.Orientation, 1)
     orientation = _applied(orientation, header)
     return raster.size[::-1] if orientation >= 5 else raster.size, orientation

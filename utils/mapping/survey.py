@@ -12,7 +12,8 @@ from weedling.utils.boxes import to_centred
 from weedling.utils.console import first_few, say, warn
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_atomic
-from weedling.utils.imaging.decoding import gps_position, has_gaps
+from weedling.utils.imaging.decoding import has_gaps
+from weedling.utils.imaging.exif import gps_position
 from weedling.utils.imaging.rasters.ground import LocalPlane
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
 from weedling.utils.imaging.tiles import overlap_test

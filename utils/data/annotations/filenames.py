@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
-from weedling.utils.data.listing import PHOTO_FOLDERS
+from weedling.utils.data.paths import PHOTO_FOLDERS
 
 MASK_SUFFIXES = (".png", ".tif", ".tiff", ".bmp")
 MASK_FOLDERS = ("masks", "annotations", "labels", "mask", "gt")

@@ -18,10 +18,12 @@ from weedling.utils.data.annotations.filenames import (
     stem_of,
 )
 from weedling.utils.data.annotations.json_formats import read_json
-from weedling.utils.data.annotations.pairing import Label, LabelSource, pair, same_picture
+from weedling.utils.data.annotations.pairing import Label, LabelSource, pair
 from weedling.utils.data.annotations.shapes import Collection, reading
 from weedling.utils.data.annotations.xml_formats import read_xml
-from weedling.utils.data.listing import PHOTO_FOLDERS, walk
+from weedling.utils.data.duplicates import same_picture
+from weedling.utils.data.listing import walk
+from weedling.utils.data.paths import PHOTO_FOLDERS
 from weedling.utils.errors import UserError
 from weedling.utils.parallel import threaded_map
 

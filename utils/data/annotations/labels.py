@@ -24,7 +24,7 @@ from weedling.utils.errors import UserError
 from weedling.utils.imaging.decoding import UPRIGHT, image_geometry
 
 MAX_BOXES = 20_000
-SAMPLED_FILES = 100  # Of a folder, to tell pose rows from polygons
+SAMPLED_FILES = 100  # The most label files of a folder that are sampled to tell pose rows from polygons
 
 
 class Labels:
@@ -34,16 +34,22 @@ class Labels:
         self._numbering = functools.cache(
             lambda folder: Numbering(class_files(folder, root, spec.file), classes, self._reported)
         )
-        self._pose_length = functools.cache(self._sample_folder)
+        self._yolo_files = functools.cache(self._yolo_files_by_folder)
+        self._pose_length = functools.cache(self._sample_pose_length)
 
     def has(self, image: Path) -> bool:
         if image not in self.sources:
             return self.spec.missing == "background" and image not in self.ambiguous
-        return self.spec.empty != "unlabeled" or not all(shape.has_no_size for shape in self._sheet(image).shapes)
+        if self.spec.empty != "unlabeled":
+            return True
+        try:
+            return not all(shape.has_no_size for shape in self._sheet(image, frozenset()).shapes)
+        except UserError:  # The file is not empty. `read` reports the error, if training uses the file.
+            return True
 
-    def read(self, image: Path) -> LabelledPhoto:
+    def read(self, image: Path, read_with: frozenset[Path] = frozenset()) -> LabelledPhoto:
         source = self.sources.get(image)
-        sheet = self._sheet(image) if source else PhotoShapes([])
+        sheet = self._sheet(image, read_with) if source else PhotoShapes([])
         if len(sheet.shapes) > MAX_BOXES:
             raise UserError(
                 f"{source and source.file} has more than {MAX_BOXES:,} boxes for {image.name}. Cut it into tiles."
@@ -61,14 +67,14 @@ class Labels:
         table = np.array(list(rows)).reshape(-1, 5)
         return LabelledPhoto(image, table[:, :4].astype(np.float32), table[:, 4].astype(np.int64))
 
-    def _sheet(self, image: Path) -> PhotoShapes:
+    def _sheet(self, image: Path, read_with: frozenset[Path]) -> PhotoShapes:
         source = self.sources[image]
         file, suffix = source.file, source.file.suffix.lower()
         with reading(f"{file}, the labels of {image.name}"):
             if source.entry:
                 return source.entry()
             if suffix == ".txt":
-                return self._yolo(file)
+                return self._yolo(file, read_with or frozenset([image]))
             if suffix == ".csv":
                 return read_cropandweed(file)
             if suffix not in (".json", ".xml"):
@@ -78,28 +84,28 @@ class Labels:
                 raise UserError(f"{file} has labels for {len(photos)} photos. Name it in the dataset YAML's `labels:`.")
             return photos[0][1]()
 
-    def _yolo(self, file: Path) -> PhotoShapes:
-        sheet, numbering = read_yolo(file, functools.partial(self._is_pose, file)), self._numbering(file.parent)
+    def _yolo(self, file: Path, read_with: frozenset[Path]) -> PhotoShapes:
+        sheet = read_yolo(file, functools.partial(self._is_pose, file.parent, read_with))
+        numbering = self._numbering(file.parent)
         if not numbering.nearest:
             return sheet
         shapes = [s if s.has_no_size else replace(s, name=numbering.name(int(s.name), s.where)) for s in sheet.shapes]
         return replace(sheet, shapes=shapes)
 
-    def _is_pose(self, file: Path, rows: list[list[float]]) -> bool:
+    def _is_pose(self, folder: Path, read_with: frozenset[Path], rows: list[list[float]]) -> bool:
         if self.spec.format == "yolo-polygon":
             return False
         if self.spec.keypoint_values and all(len(row) - 4 - self.spec.keypoint_values in (0, 1) for row in rows):
             return True
-        return may_be_pose(rows) and self._pose_length(file.parent) == len(rows[0])
+        return may_be_pose(rows) and self._pose_length(folder, read_with) == len(rows[0])
 
-    def _sample_folder(self, folder: Path) -> int | None:
-        files = self._yolo_files[str(folder)]
+    def _sample_pose_length(self, folder: Path, photos: frozenset[Path]) -> int | None:
+        files = self._yolo_files(photos)[str(folder)]
         return pose_length(long_rows(map(Path, files[:: 1 + len(files) // SAMPLED_FILES])), folder)
 
-    @functools.cached_property
-    def _yolo_files(self) -> dict[str, list[str]]:
+    def _yolo_files_by_folder(self, photos: frozenset[Path]) -> dict[str, list[str]]:
         by_folder = defaultdict(list)
-        for file in sorted(str(source.file) for source in self.sources.values()):
+        for file in sorted(str(self.sources[photo].file) for photo in photos if photo in self.sources):
             if file.lower().endswith(".txt"):
                 by_folder[os.path.dirname(file)].append(file)
         return by_folder

@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-import cv2
-import numpy as np
-
 from weedling.utils.data.annotations.filenames import MASK_FOLDERS, PhotoIndex, folder_of, stated_path, stem_of
 from weedling.utils.data.annotations.shapes import PhotoShapes
-from weedling.utils.data.listing import PHOTO_FOLDERS, SPLIT_FOLDERS, matching
-from weedling.utils.errors import UnreadableImage, UserError
-from weedling.utils.imaging.decoding import SUFFIXES, read_image
+from weedling.utils.data.duplicates import same_picture
+from weedling.utils.data.paths import PHOTO_FOLDERS, SPLIT_FOLDERS, matching
+from weedling.utils.errors import UserError
+from weedling.utils.imaging.decoding import SUFFIXES
 
 # Folder names that say nothing of where or when a photo was taken.
 GENERIC = frozenset((*PHOTO_FOLDERS, *MASK_FOLDERS, *SPLIT_FOLDERS, "default", "", ".", ".."))
@@ -86,22 +84,6 @@ def pair(photos: Sequence[Path], labels: Sequence[Label], are_masks: bool, resta
             else:
                 claims[photo].append(label)
     return Pairs({photo: _best_claim(photo, each).source for photo, each in claims.items()}, orphans, foreign)
-
-
-def same_picture(first: Path, second: Path) -> bool:
-    """Whether two files show the same picture, whatever their format, quality and size."""
-    try:
-        pixels = [read_image(file, (256, 256)).pixels for file in (first, second)]
-    except UnreadableImage:
-        return False
-    coarse, fine = (
-        np.array([cv2.resize(each, (side, side), interpolation=cv2.INTER_AREA) for each in pixels], float)
-        for side in (16, 48)
-    )
-    # Two photos of bare soil have the same colours, but unrelated textures differ by 1.4 times their strength.
-    texture = np.diff(fine.mean(3), axis=2)
-    texture_matches = np.ptp(texture, axis=0).mean() <= 0.45 * np.abs(texture).mean() + 0.2
-    return bool(texture_matches and np.ptp(coarse, axis=0).max() < 20)
 
 
 def _parts(folder: str) -> list[str]:

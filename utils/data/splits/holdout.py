@@ -11,7 +11,7 @@ from pathlib import Path
 from weedling.utils.data.fingerprints import fingerprint
 from weedling.utils.data.spec import Spec
 from weedling.utils.errors import UserError
-from weedling.utils.imaging.decoding import date_taken
+from weedling.utils.imaging.exif import date_taken
 
 DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_]?(0[1-9]|1[0-2])[-_]?(0[1-9]|[12]\d|3[01])")
 ROBOFLOW_COPY = re.compile(r"(.+?)\.rf\.")

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -9,14 +10,13 @@ from weedling.utils.console import first_few, say, warn
 from weedling.utils.data.fingerprints import copies_of, filter_by_fingerprint, fingerprints
 from weedling.utils.data.listing import list_photos
 from weedling.utils.data.records import LabelledPhoto
-from weedling.utils.data.runs import PHOTO_LISTS, saved_lists
+from weedling.utils.data.runs import save_lists, saved_lists
 from weedling.utils.data.splits.coco_folds import standard_fold
 from weedling.utils.data.splits.holdout import relative_name, shuffle_key
 from weedling.utils.data.splits.kept import SPLIT, KeptSplit
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.photo_sets import PhotoSets, run_photos
 from weedling.utils.errors import UnreadableImage, UserError
-from weedling.utils.files import write_atomic
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,8 @@ class Split:
     kept_split: KeptSplit | None = None  # For later runs to keep
 
     def save(self, folder: Path) -> None:
-        parts = ([record.image for record in self.labeled], self.unlabeled, [record.image for record in self.val])
-        for name, photos in zip(PHOTO_LISTS, parts, strict=True):
-            write_atomic(folder / name, "".join(f"{photo}\n" for photo in photos))
+        labeled, val = ([record.image for record in records] for records in (self.labeled, self.val))
+        save_lists(folder, labeled, self.unlabeled, val)
         self.photos.save(folder)
         (folder / SPLIT).unlink(missing_ok=True)
         if self.kept_split:
@@ -54,10 +53,11 @@ def split_dataset(dataset: Dataset, labeled: str | None, fold: int, semi_supervi
             f"{first_few(sorted(copies), 3)}."
         )
     skipped: dict[Path, str] = {}
-    records = read_records(dataset, [photo for photo in candidates if photo in chosen and photo not in copies], skipped)
+    labeled_photos = [photo for photo in candidates if photo in chosen and photo not in copies]
+    records = read_records(dataset, labeled_photos, skipped, also_read=dataset.val)
     _check_empties(dataset, records)
     unlabeled = [photo for photo in pool if photo not in chosen and photo not in copies]
-    val = read_records(dataset, photos_not_trained_on(dataset, "val"), skipped)
+    val = read_records(dataset, photos_not_trained_on(dataset, "val"), skipped, also_read=labeled_photos)
     photos = PhotoSets(
         fingerprints(record.image for record in records),
         fingerprints(unlabeled if semi_supervised else []),
@@ -93,18 +93,24 @@ def saved_split(dataset: Dataset, folder: Path) -> Split:
     if lost := [photo for photo in labeled + val if not dataset.annotations.has(photo)]:
         raise UserError(f"The run began with labels for {first_few(lost)}, which are gone. Put them back to resume.")
     skipped: dict[Path, str] = {}
-    records, held = (read_records(dataset, photos, skipped) for photos in (labeled, val))
-    return Split(records, unlabeled, held, skipped, run_photos(folder))
+    records = read_records(dataset, labeled, skipped, also_read=val)
+    val_records = read_records(dataset, val, skipped, also_read=labeled)
+    return Split(records, unlabeled, val_records, skipped, run_photos(folder))
 
 
-def read_records(dataset: Dataset, photos: list[Path], skipped: dict[Path, str]) -> list[LabelledPhoto]:
-    """A photo without labels is left out, never taken for bare soil. One that can't be read is added to `skipped`."""
+def read_records(
+    dataset: Dataset, photos: list[Path], skipped: dict[Path, str], also_read: Sequence[Path] = ()
+) -> list[LabelledPhoto]:
+    """A photo without labels is left out, never taken for bare soil. One that can't be read is added to `skipped`.
+
+    `also_read` are other photos whose labels the caller uses: see `Annotations.read`.
+    """
     if missing := [photo for photo in photos if not dataset.annotations.has(photo)]:
         warn(f"{len(missing)} photos to score on have no labels and are left out: {first_few(missing, 3)}.")
-    records = []
+    records, read_with = [], frozenset([*photos, *also_read])
     for photo in filter(dataset.annotations.has, photos):
         try:
-            records.append(dataset.annotations.read(photo))
+            records.append(dataset.annotations.read(photo, read_with))
         except UnreadableImage as error:
             skipped[photo] = str(error)
             warn(f"Skipping a labelled photo. {error}")
