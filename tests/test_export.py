@@ -171,7 +171,7 @@ def test_an_export_that_is_off_fails_and_keeps_the_earlier_one_of_the_same_weigh
         return labelled(model, info)
 
     earlier = run("export", weights=trained, output=".")[0].read_bytes()
-    monkeypatch.setattr(job.graph, "labelled", damaged)
+    monkeypatch.setattr(job.graph, "with_metadata", damaged)
     with pytest.raises(UserError, match="was not kept: it does not match PyTorch on 4 photos"):
         run("export", weights=trained, output=".")
     assert os.listdir() == ["best.onnx"] and Path("best.onnx").read_bytes() == earlier

@@ -96,7 +96,7 @@ def test_an_engine_is_compared_and_scored_in_a_child_process(exported, field, mo
     install(monkeypatch, "10.3.0", child_processes=True)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     run("export", "--include engine --half", weights=exported, output=".", data=field)
-    assert re.search(r"from ONNX Runtime on 4 photos\. AP [\d.]+ before", capsys.readouterr().out)
+    assert re.search(r"match ONNX Runtime on 4 photos \(.*\)\. Accuracy: AP [\d.]+ before", capsys.readouterr().out)
 
 
 def test_a_crash_as_the_child_exits_keeps_its_result():

@@ -36,7 +36,7 @@ class Difference:
         )
 
     def __str__(self) -> str:
-        return f"largest difference {self.pixels:.2g} px and {self.score:.2g} in score"
+        return f"boxes differ by at most {self.pixels:.2g} px, and confidences by {self.score:.2g}"
 
 
 @dataclass(frozen=True)

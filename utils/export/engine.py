@@ -59,7 +59,10 @@ class EngineBuilder:
             config.set_timing_cache(timings, False)
         engine = builder.build_serialized_network(network, config)
         if engine is None:
-            raise UserError("TensorRT could not build the engine; its own message is above. Try another --workspace.")
+            raise UserError(
+                "TensorRT could not build the engine; its own message is above. If that is about memory, change "
+                f"--workspace, which is {self.workspace:g} GiB."
+            )
         write_atomic(file, memoryview(engine))
         info.save(metadata_file(file), tensorrt=trt.__version__, gpu=self.gpu.name, max_batch=self.max_batch)
         add_checksums(metadata_file(file), [file], source)

@@ -1,4 +1,4 @@
-"""export.py's job: write each format aside, check it, and only then put it in place."""
+"""export.py's job: write each format in a temporary folder, check it, and only then move it into place."""
 
 import copy
 import functools
@@ -19,10 +19,11 @@ from weedling.utils.evaluation.job import dataset_for
 from weedling.utils.export import graph
 from weedling.utils.export.check import Measurement, compare, measure, measure_in_child
 from weedling.utils.export.deepstream import write_deepstream_files
-from weedling.utils.export.destination import put_in_place, set_aside
+from weedling.utils.export.destination import Destination
 from weedling.utils.export.engine import EngineBuilder
 from weedling.utils.export.int8 import quantise
 from weedling.utils.export.isolation import Aborted, Result, isolated
+from weedling.utils.export.model_info import exported_info, requested_precision
 from weedling.utils.export.ncnn import write_ncnn
 from weedling.utils.export.openvino import write_openvino
 from weedling.utils.export.options import FORMATS, ExportOptions
@@ -30,97 +31,85 @@ from weedling.utils.export.samples import Samples
 from weedling.utils.files import refuse_inside
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.checksums import sha256
-from weedling.utils.inference.detector import input_shape
 from weedling.utils.inference.info import ModelInfo
+from weedling.utils.interrupts import Interrupts
 
-ENDINGS = {"openvino": "_openvino_model", "ncnn": "_ncnn_model"}
-CHECKED, CALIBRATED = 4, 128  # Photos or tiles
-MOST_AP_LOST = 0.05
+FOLDER_SUFFIXES = {"openvino": "_openvino_model", "ncnn": "_ncnn_model"}
+CHECK_IMAGES, CALIBRATION_IMAGES = 4, 128  # Numbers of photos or tiles
+MAX_AP_LOSS, WARN_AP_LOSS = 0.05, 0.01
 
 
 def export(options: ExportOptions) -> list[Path]:
     """Returns what was written."""
-    job = _Job(options)
-    written = [job.write(name) for name in FORMATS if name in options.include and name != "engine"]
+    with Interrupts() as interrupts:
+        destination = Destination(interrupts)
+        try:
+            _write_formats(ExportJob(options, destination))
+        except KeyboardInterrupt:
+            say(f"Stopped. {destination.describe_kept()}")
+            raise
+    return destination.written
+
+
+def _write_formats(job: "ExportJob") -> None:
+    options = job.options
+    for name in FORMATS:
+        if name in options.include and name != "engine":
+            job.write(name)
     if "engine" in options.include:
         try:
             builder = EngineBuilder(options.device, options.workspace, options.cache, options.batch_size or 1)
         except UserError as reason:
-            job.explain_device(written)
+            job.prepare_for_device()
             raise UserError(f"No engine was built. {reason}") from None
-        written.append(job.write("engine", builder))
-    return written
+        job.write("engine", builder)
 
 
-class _Job:
-    def __init__(self, options: ExportOptions) -> None:
-        self.options = options
+class ExportJob:
+    def __init__(self, options: ExportOptions, destination: Destination) -> None:
+        self.options, self.destination = options, destination
         weights = chosen_weights(options.weights)
         self.file = find_weights(weights)
         self.from_onnx = self.file.suffix == ".onnx"
         if self.file.is_dir() or self.file.suffix in (".engine", ".torchscript", ".xml", ".param"):
-            raise UserError(f"{self.file} can't be exported further. Give --weights a checkpoint or an ONNX file.")
+            raise UserError(f"{self.file} can't be converted to another format. Give --weights a .pt or .onnx file.")
         downloaded = weights.removesuffix(".pt") + ".pt" in RELEASES and not Path(weights).exists()
         self.folder = Path(options.output or ("." if downloaded else self.file.parent)).expanduser()
-        given = graph.read_graph(self.file)[1] if self.from_onnx else None
-        self.quantising = options.int8 and not (given and given.precision == "int8")
+        onnx_info = graph.read_graph(self.file)[1] if self.from_onnx else None
+        self.quantising = options.int8 and not (onnx_info and onnx_info.precision == "int8")
         self.source = sha256(self.file)
-        if not options.data:  # Before PyTorch's slow import, unless the folder may yet prove to be in the dataset
+        if not options.data:  # With --data this waits until the output folder is known to be outside the dataset.
             self._set_aside()
-        if not given:
+        if not onnx_info:
             self.checkpoint: Any = open_backend(str(self.file), "cpu")
-        self.info = self._settled_info(given or self.checkpoint.info)
+        self.info = exported_info(onnx_info or self.checkpoint.info, options, self.file)
         self.open_dataset = functools.partial(dataset_for, weights, options.data, note=self.info.notes.photos)
         self.dataset = self.open_dataset() if options.data else None
         if self.dataset:
             refuse_inside(self.folder, self.dataset.folders, "--output")
             self._set_aside()
-        self.precision = "int8" if options.int8 else "fp16" if options.half else self.info.precision
+        self.precision = requested_precision(self.info, options)
         self.samples = Samples.find(weights, options.source, self.dataset)
         if self.quantising and not self.samples.photos:
-            raise UserError("--int8 is calibrated on your own photos. Give --data or --source; unlabelled ones serve.")
-        self._traced = functools.cache(self._plain_graph)
-
-    def _settled_info(self, info: ModelInfo) -> ModelInfo:
-        options, shape = self.options, input_shape(info, self.options.imgsz)
-        enlarged = max(shape) / max(info.shape)
-        if info.notes.tile and (info.notes.tiled or enlarged > 1):
-            # Tiles keep the scale of training at the new size.
-            info = replace(info, notes=replace(info.notes, tile=round(info.notes.tile * enlarged)))
-        if not self.from_onnx:
-            # DeepStream-Yolo sets only the batch size of a dynamic input, so its height and width stay fixed.
-            batch = None if options.dynamic and options.layout != "deepstream" else options.batch_size or 1
-            return replace(info, shape=shape, batch=batch, layout=options.layout or "yolov5")
-        asked = "int8" if options.int8 else "fp16" if options.half else info.precision
-        needs_checkpoint = {
-            "--layout": options.layout not in (None, info.layout),
-            "--dynamic": options.dynamic and info.fixed,
-            "--batch-size": info.fixed and options.batch_size not in (None, info.batch),
-            f"{asked} from {info.precision}": info.precision not in ("fp32", asked),
-            "--include torchscript": "torchscript" in options.include,
-            "--include ncnn": "ncnn" in options.include and (info.batch, info.scale, info.precision) != (1, 1, "fp32"),
-            "--include onnx": "onnx" in options.include and not options.int8 and not options.output,
-        }
-        for what in filter(needs_checkpoint.get, needs_checkpoint):
             raise UserError(
-                f"{what} can't be had from {self.file.name}. Give --weights the checkpoint that it came from."
+                "--int8 needs photos of your field for calibration. Give --data or --source. They need no labels."
             )
-        return replace(info, shape=shape)
+        self._cached_base_graph = functools.cache(self._base_graph)
 
     def _file_name(self, name: str, target: str | None = None) -> str:
         precision = "_int8" if self.quantising else ""
         purpose = "_tensorrt" if target else ""
-        return f"{self.file.stem}{precision}{purpose}{ENDINGS.get(name, f'.{name}')}"
+        return f"{self.file.stem}{precision}{purpose}{FOLDER_SUFFIXES.get(name, f'.{name}')}"
 
     def _set_aside(self) -> None:
         planned = [self.folder / self._file_name(name) for name in self.options.include]
-        set_aside([path for path in planned if path.resolve() != self.file.resolve()], self.source)
+        self.destination.set_aside([path for path in planned if path.resolve() != self.file.resolve()], self.source)
 
     def _with_onnx_runtime(self, job: Callable[..., Result], *arguments: Any) -> Result:
-        """Call something that loads ONNX Runtime: in a child process, if its crash would cost an engine."""
+        """Call a function that loads ONNX Runtime. When building an engine, a child process contains any crash."""
         return isolated(job, *arguments) if "engine" in self.options.include else job(*arguments)
 
-    def _plain_graph(self, tiles_apart: bool) -> onnx.ModelProto:
+    def _base_graph(self, tiles_apart: bool) -> onnx.ModelProto:
         if self.from_onnx:
             return graph.with_metadata(graph.read_graph(self.file)[0], self.info)
         from weedling.utils.export.from_torch import trace_onnx
@@ -131,23 +120,23 @@ class _Job:
         return graph.with_metadata(model, self.info)
 
     def _graph(self, target: str) -> tuple[onnx.ModelProto, ModelInfo]:
-        """The graph that a format is made from. OpenVINO and NCNN halve their own weights."""
-        model = copy.deepcopy(self._traced(target == "ncnn" and self.info.scale > 1))
+        """The graph that a format is made from. OpenVINO and NCNN convert their weights to FP16 themselves."""
+        model = copy.deepcopy(self._cached_base_graph(target == "ncnn" and self.info.scale > 1))
         if self.precision == self.info.precision:
             return model, self.info
         if self.quantising:
             return self._with_onnx_runtime(quantise, model, self.info, self.calibration, target)
-        if target in ENDINGS:
+        if target in FOLDER_SUFFIXES:
             return model, replace(self.info, precision="fp16")
         return graph.to_half(model, self.info)
 
     def write(self, name: str, builder: EngineBuilder | None = None, target: str | None = None) -> Path:
         """One format. `target` is the run-time that an ONNX graph is meant for, if not ONNX Runtime."""
-        expected = self.expected  # Before a long build, since it may fail
+        expected = self.expected  # Computed first, so that a failure comes before a long build
         for_deepstream = name == "onnx" and self.info.layout == "deepstream"
         self.folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".export-", dir=self.folder) as aside:
-            path = Path(aside) / self._file_name(name, target)
+        with tempfile.TemporaryDirectory(prefix=".export-", dir=self.folder) as temporary:
+            path = Path(temporary) / self._file_name(name, target)
             if name == "torchscript":
                 from weedling.utils.export.from_torch import write_torchscript
 
@@ -157,7 +146,7 @@ class _Job:
                 if builder:
                     builder.build(model, info, path, self.source)
                 elif name == "openvino":
-                    write_openvino(model, info, path, path.name.removesuffix(ENDINGS[name]), self.source)
+                    write_openvino(model, info, path, path.name.removesuffix(FOLDER_SUFFIXES[name]), self.source)
                 elif name == "ncnn":
                     write_ncnn(model, info, path, self.source)
                 else:
@@ -169,7 +158,7 @@ class _Job:
                 raise UserError(f"{path.name} was not kept: {reason}") from None
             if for_deepstream:
                 report += f"\n{write_deepstream_files(path, info)}"
-            path = put_in_place(path, self.folder)
+            path = self.destination.put_in_place(path, self.folder)
         say(f"{path}: {report}")
         return path
 
@@ -196,26 +185,34 @@ class _Job:
             photos = f"tiles of {photos}"
         against = f"{'ONNX Runtime' if self.from_onnx else 'PyTorch'} on {len(self.images)} {photos}"
         if not difference.within(self.precision):
-            raise UserError(f"it does not match {against} ({difference}).")
-        report += f", {found.milliseconds:.1f} ms an image, {difference} from {against}."
+            raise UserError(f"it does not match {against} ({difference}).{self._precision_advice()}")
+        report += (
+            f", {found.milliseconds:.1f} ms per image on this computer. Its results match {against} ({difference})."
+        )
         if self.dataset and expected.ap is not None and found.ap is not None:
-            change = f"AP {100 * expected.ap:.1f} before and {100 * found.ap:.1f} after"
+            change = f"Accuracy: AP {100 * expected.ap:.1f} before and {100 * found.ap:.1f} after the export"
             if self.dataset.synthetic:
                 change += " (synthetic)"
-            if expected.ap - found.ap > MOST_AP_LOST:
-                raise UserError(f"{change}. Try --half.")
-            if expected.ap - found.ap > 0.01:
-                warn(f"{path.name} loses more than 1 AP.")
+            if expected.ap - found.ap > MAX_AP_LOSS:
+                raise UserError(f"it finds plants much less well. {change}.{self._precision_advice()}")
+            if expected.ap - found.ap > WARN_AP_LOSS:
+                warn(f"{path.name} finds plants less well, by more than 1 AP point.{self._precision_advice()}")
             report += f" {change}."
         return report
 
+    def _precision_advice(self) -> str:
+        """The flag to drop for a more exact export, if there is one."""
+        if self.quantising:
+            return " Export without --int8."
+        return " Export without --half." if self.precision != self.info.precision else ""
+
     @functools.cached_property
     def images(self) -> np.ndarray:
-        return self.samples.images(CHECKED, self.info)
+        return self.samples.images(CHECK_IMAGES, self.info)
 
     @functools.cached_property
     def calibration(self) -> np.ndarray:
-        return self.samples.images(CALIBRATED, self.info)
+        return self.samples.images(CALIBRATION_IMAGES, self.info)
 
     @functools.cached_property
     def expected(self) -> Measurement | Aborted:
@@ -223,7 +220,7 @@ class _Job:
             return self._measure(self.file)
         return measure(self.checkpoint, "cpu", self.images, self.dataset)
 
-    def explain_device(self, written: list[Path]) -> None:
+    def prepare_for_device(self) -> None:
         """Leave an ONNX file from which the device can build the engine, and say how."""
         flags = []
         if self.quantising:
@@ -231,11 +228,12 @@ class _Job:
         elif self.from_onnx:
             return
         else:
-            model = written[0] if "onnx" in self.options.include else self.write("onnx")
+            model = self.destination.written[0] if "onnx" in self.options.include else self.write("onnx")
             if not self.options.half:
                 flags.append("--half")
         if self.options.batch_size and not self.info.fixed:
             flags.append(f"--batch-size {self.options.batch_size}")
-        say(f"An engine runs only on the device that built it. Copy {model} there (see docs/jetson.md), and run:")
+        say(f"A TensorRT engine must be built on the device that will run it. Copy {model} there, and run:")
         say(" ".join([f"  weedling export --weights {model.name} --include engine", *flags]))
         say(f"  weedling detect --weights {model.stem}.engine --source photos/")
+        say("docs/jetson.md says how to install Weedling on a Jetson.")

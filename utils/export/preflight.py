@@ -15,17 +15,19 @@ UNSUPPORTED = {"ncnn": ("int8", "dynamic"), "torchscript": ("int8", "half", "dyn
 
 def check_options(options: ExportOptions) -> None:
     if options.half and options.int8:
-        raise UserError("--half and --int8 are two precisions. Give one of them.")
+        raise UserError("--half and --int8 can't be used together. Give one of them.")
     for name in options.include:
         for flag in UNSUPPORTED.get(name, ()):
             if getattr(options, flag):
-                raise UserError(f"--include {name} can't be made with --{flag}. Export it without.")
+                raise UserError(f"--include {name} doesn't support --{flag}. Leave --{flag} out for that format.")
     if "ncnn" in options.include and (options.layout == "deepstream" or (options.batch_size or 1) > 1):
-        raise UserError("NCNN takes one image at a time, in the yolov5 or ultralytics layout.")
+        raise UserError(
+            "--include ncnn supports neither --layout deepstream nor a --batch-size above 1. Leave them out."
+        )
 
 
 def check_packages(options: ExportOptions) -> None:
-    """All but TensorRT's: without those, export.py still prepares the ONNX file for the device."""
+    """TensorRT is not required: without it, export.py still prepares the ONNX file for the device."""
     require("onnx", "Exporting")
     if options.data:
         require("defusedxml", "Reading --data")
@@ -36,7 +38,7 @@ def check_packages(options: ExportOptions) -> None:
         ncnn_converter()
     if "engine" in options.include:
         require("platformdirs", "--include engine")
-        with contextlib.suppress(Aborted):  # It is installed, then.
+        with contextlib.suppress(Aborted):  # A crash shows that ONNX Runtime is installed.
             isolated(_check_onnx_runtime, options)
     else:
         _check_onnx_runtime(options)

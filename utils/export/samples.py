@@ -45,7 +45,9 @@ class Samples:
         trials = (found for source in sources for found in _InputSampler(info, 1).run([source], None))
         first = next((found for found in trials if isinstance(found, Detections)), None)
         if first is None:
-            raise UserError(f"None of the photos can be read, such as {self.photos[0]}. Give --source others.")
+            raise UserError(
+                f"None of the photos can be read, such as {self.photos[0]}. Give other photos with --source."
+            )
         sampler = _InputSampler(info, count)
         sampler.run(sources, first.tile or False)
         return np.stack(sampler.kept)

@@ -47,7 +47,7 @@ def describe(
         boxes = own.boxes / (own.size * 2) * np.tile(window[2:] - window[:2], 2) + np.tile(window[:2], 2)
         parts.append((index, np.vstack([window, patches]), boxes))
     if not parts:
-        raise UserError(f"No photo is left to choose from. {next(iter(skipped.values()), 'All have labels.')}")
+        raise UserError(f"No photo is left to choose from. {next(iter(skipped.values()), 'All of them are labelled.')}")
     totals = np.bincount(np.concatenate([own.classes for own in detections.values()]))
     areas = np.concatenate([area(green[1:]) for _, green, _ in parts])
     usual = np.median(areas) if len(areas) else 1  # A smaller patch may be a speck, and is worth less.

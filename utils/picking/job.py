@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -17,9 +18,11 @@ from weedling.utils.imaging.drawing import CELL, captions, save_sheet, sheet_cel
 from weedling.utils.imaging.video import Video
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import crop_classes
+from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.inference.scale import with_auto_tiling
+from weedling.utils.interrupts import Interrupts
 from weedling.utils.parallel import evenly_spaced, threaded_map
 from weedling.utils.picking.choosing import Plants, ranked
 from weedling.utils.picking.describing import describe
@@ -28,107 +31,169 @@ from weedling.utils.picking.rounds import earlier_rounds, write_dataset
 from weedling.utils.picking.tasks import Picked, write_tasks
 from weedling.utils.plants.embeddings import MOST_PHOTOS, sample_by_name
 
-DOUBTED = NmsSettings(conf_thres=0.1, agnostic=True)
-DRAWN = 0.25  # The least score of a box that is put in the task
+# A low threshold keeps the boxes that the model is unsure of.
+CANDIDATE_NMS = NmsSettings(conf_thres=0.1, agnostic=True)
+MIN_TASK_SCORE = 0.25  # Boxes with a lower score are not put in the labelling task.
+DEFAULT_IMGSZ = 640
 SHEET_PHOTOS = 100
 
 
 def pick(options: PickOptions) -> list[Path]:
-    source = Path(os.path.abspath(os.path.expanduser(options.source or "")))
-    files = list_media(source)
-    backend = open_backend(options.weights, options.device) if options.weights else None
-    if backend and options.names and not set(options.names).issuperset(backend.info.names):
-        raise UserError(f"--names must hold the model's classes: {', '.join(backend.info.names)}.")
-    names = options.names or (backend.info.names if backend else ("crop", "weed"))
-    crops = crop_classes(names, options.crops, backend.info.notes.crops if backend else None)
-    earlier = earlier_rounds(options, files, backend.info.notes.photos if backend else None)
-    labelled, held = earlier.labelled, earlier.held
-    folder = new_run_folder(options.project, options.name, options.exist_ok, [source] * source.is_dir()).absolute()
-    if any(file.is_relative_to(folder) for file in files) or any(folder.glob("labels.*")):
-        raise UserError(f"{folder} holds photos of --source, or labels. Give another --name.")
-    skipped: dict[Path, str] = {}
-    frames = (earlier.labels[0].parent if earlier.labels else folder) / "frames"  # All rounds share the first one's.
-    every = [file for file in files if not is_video(file)] + _frames(
-        files, frames, options, skipped, bool(earlier.labels)
-    )
-    taken = set(map(os.path.realpath, labelled + held))
-    every = _one_a_stem(labelled + held + every, taken, skipped)
-    free = [file for file in every if os.path.realpath(file) not in taken]
-    photos = labelled + [free[index] for index in sample_by_name(free, MOST_PHOTOS)]
-    side = (options.imgsz or 640) if not backend else options.imgsz or max(backend.info.shape)
-    found = (
-        with_auto_tiling(Detector(backend, None, DOUBTED), None).stream(photos) if backend else itertools.repeat(None)
-    )
-    plants, detections = describe(photos, found, side, options.device, skipped)
-    chosen = _choose(photos, plants, len(labelled), held, options)
-    picked = [Picked(photos[index], detections[index][detections[index].scores >= DRAWN]) for index in chosen]
-    write_skipped(folder, skipped)
-    write_atomic(folder / "picked.txt", "".join(f"{item.photo}\n" for item in picked))
-    save_sheet(folder / "picked.jpg", list(threaded_map(_cell, picked[:SHEET_PHOTOS])))
-    shutil.rmtree(folder / "task", ignore_errors=True)
-    sources = [frames.parent, Path(os.path.commonpath({file.parent for file in files}))]
-    project = Path(options.project).expanduser().absolute()
-    document_root = project if folder.is_relative_to(project) else folder.parent
-    write_tasks(folder, picked, names, sources, document_root)
-    boxes = ", with model-labelled boxes" if backend else ""
-    say(f"Picked {len(picked)} of {len(photos) - len(labelled)} photos{boxes}. Saved in {folder}")
-    say(f"For Label Studio, the document root is {document_root}, and the local storage {folder / 'task'}")
-    if earlier.labels is None:
-        say("Label them in Label Studio or CVAT, and add the export to `labels:` in your dataset's YAML.")
-    else:
-        write_dataset(folder, every, earlier, names, crops)
-        say("Label them in Label Studio or CVAT, and save the export there as labels.json or labels.xml.")
-        size = () if side == 640 else ("--imgsz", side)
-        say(f"Next: {command('train_ssod', '--data', folder / 'data.yaml', *size)}")
+    """Returns the photos that were chosen."""
+    with Interrupts() as interrupts:
+        job = PickJob(options)
+        try:
+            job.prepare()
+            picked = job.choose()
+            with interrupts.deferred():  # A task is never left half written.
+                job.save(picked)
+        except KeyboardInterrupt:
+            say(f"Stopped. {job.describe_kept()}")
+            raise
     return [item.photo for item in picked]
 
 
-def _frames(files: list[Path], folder: Path, options: PickOptions, skipped: dict[Path, str], keep: bool) -> list[Path]:
-    """Each video's frames as photos, which training can use too. With `keep`, those that are there stay."""
-    frames = []
-    for file, name in zip(files, output_names(files), strict=True):
-        if is_video(file):
-            video = Video(file)
-            video.stride = options.vid_stride or max(1, round(video.rate / 2))
-            try:
-                for number, pixels in progress(video, file.name, unit="frame"):
-                    frames.append(folder / f"{name}_{number:06}.jpg")
-                    if not (keep and frames[-1].exists()):
-                        write_image(frames[-1], pixels)
-            except UserError as error:
-                skipped[file] = str(error)
-                warn(f"Skipping a video. {error}")
-    return frames
+class PickJob:
+    """One round of picking: `prepare`, `choose`, then `save`."""
+
+    def __init__(self, options: PickOptions) -> None:
+        self.options = options
+        self.skipped: dict[Path, str] = {}
+        self.frames: list[Path] = []  # Extracted from videos so far
+        self.is_saved = False
+
+    def prepare(self) -> None:
+        """Open the model, find the earlier rounds, and make the output folder."""
+        options = self.options
+        source = Path(os.path.abspath(os.path.expanduser(options.source or "")))
+        self.files = list_media(source)
+        self.backend = open_backend(options.weights, options.device) if options.weights else None
+        info = self.backend.info if self.backend else None
+        if info and options.names and not set(options.names).issuperset(info.names):
+            raise UserError(f"--names must include all the model's classes: {', '.join(info.names)}.")
+        self.names = options.names or (info.names if info else ("crop", "weed"))
+        self.crops = crop_classes(self.names, options.crops, info.notes.crops if info else None)
+        self.imgsz = options.imgsz or (max(info.shape) if info else DEFAULT_IMGSZ)
+        self.earlier = earlier_rounds(options, self.files, info.notes.photos if info else None)
+        protected = [source] if source.is_dir() else []
+        self.folder = new_run_folder(options.project, options.name, options.exist_ok, protected).absolute()
+        if any(file.is_relative_to(self.folder) for file in self.files) or any(self.folder.glob("labels.*")):
+            raise UserError(f"{self.folder} already holds your photos or labels. Give another --name.")
+        first_round = self.earlier.labels[0].parent if self.earlier.labels else self.folder
+        self.frames_folder = first_round / "frames"  # All rounds share it.
+
+    def choose(self) -> list[Picked]:
+        labelled, val = self.earlier.labelled, self.earlier.val
+        self._extract_frames()
+        stills = [file for file in self.files if not is_video(file)]
+        used = set(map(os.path.realpath, labelled + val))
+        self.all_photos = _without_duplicate_stems(labelled + val + stills + self.frames, used, self.skipped)
+        unused = [file for file in self.all_photos if os.path.realpath(file) not in used]
+        self.candidates = [unused[index] for index in sample_by_name(unused, MOST_PHOTOS)]
+        photos = labelled + self.candidates
+        predictions: Iterator[Detections | UserError | None] = itertools.repeat(None)
+        if self.backend:
+            predictions = with_auto_tiling(Detector(self.backend, None, CANDIDATE_NMS), None).stream(photos)
+        plants, detections = describe(photos, predictions, self.imgsz, self.options.device, self.skipped)
+        chosen = _choose(photos, plants, len(labelled), val, self.options)
+        return [Picked(photos[i], detections[i][detections[i].scores >= MIN_TASK_SCORE]) for i in chosen]
+
+    def save(self, picked: list[Picked]) -> None:
+        folder = self.folder
+        write_skipped(folder, self.skipped)
+        write_atomic(folder / "picked.txt", "".join(f"{item.photo}\n" for item in picked))
+        save_sheet(folder / "picked.jpg", list(threaded_map(_contact_sheet_cell, picked[:SHEET_PHOTOS])))
+        shutil.rmtree(folder / "task", ignore_errors=True)
+        roots = [self.frames_folder.parent, Path(os.path.commonpath({file.parent for file in self.files}))]
+        project = Path(self.options.project).expanduser().absolute()
+        document_root = project if folder.is_relative_to(project) else folder.parent
+        write_tasks(folder, picked, self.names, roots, document_root)
+        if self.earlier.labels is not None:
+            write_dataset(folder, self.all_photos, self.earlier, self.names, self.crops)
+        self.is_saved = True
+        self._say_next_steps(len(picked), document_root)
+
+    def describe_kept(self) -> str:
+        """What an interrupted round leaves behind."""
+        if self.is_saved:
+            return f"The labelling task was finished, and is kept in {self.folder}."
+        sentences = ["No labelling task was made. Run the same command to start again."]
+        if self.frames:
+            sentences.append(f"{len(self.frames)} video frames are kept in {self.frames_folder}.")
+        return " ".join(sentences)
+
+    def _say_next_steps(self, count: int, document_root: Path) -> None:
+        folder = self.folder
+        say(f"Picked {count} of {len(self.candidates)} photos to label. {folder / 'picked.jpg'} shows them.")
+        if self.backend:
+            say("The boxes on them are model-labelled: correct them, and add the plants that the model missed.")
+        say(f"Label them with either tool, from the files in {folder} (docs/picking.md has the steps):")
+        say("  CVAT: upload cvat_photos.zip, with the classes in cvat_labels.json and the boxes in cvat.xml.")
+        say("  Label Studio: import label_studio.json, with label_studio.xml as the labelling interface.")
+        say(f"    Set its document root to {document_root}, and its local storage to {folder / 'task'}")
+        if self.earlier.labels is None:
+            say("Then export the labels, and add that file to `labels:` in your dataset's YAML.")
+            return
+        say(f"Then export the labels, and save them in {folder} as labels.json (Label Studio) or labels.xml (CVAT).")
+        size = () if self.imgsz == DEFAULT_IMGSZ else ("--imgsz", self.imgsz)
+        say(f"Next: {command('train_ssod', '--data', folder / 'data.yaml', *size)}")
+
+    def _extract_frames(self) -> None:
+        """Save the videos' frames as photos, which training can use too. An earlier round's are not overwritten."""
+        for file, name in zip(self.files, output_names(self.files), strict=True):
+            if is_video(file):
+                video = Video(file)
+                video.stride = self.options.vid_stride or max(1, round(video.rate / 2))
+                try:
+                    for number, pixels in progress(video, file.name, unit="frame"):
+                        frame = self.frames_folder / f"{name}_{number:06}.jpg"
+                        if not (self.earlier.labels and frame.exists()):
+                            write_image(frame, pixels)
+                        self.frames.append(frame)
+                except UserError as error:
+                    self.skipped[file] = str(error)
+                    warn(f"Skipping a video. {error}")
 
 
-def _one_a_stem(photos: list[Path], taken: set[str], skipped: dict[Path, str]) -> list[Path]:
+def _without_duplicate_stems(photos: list[Path], used: set[str], skipped: dict[Path, str]) -> list[Path]:
     """Labels find their photo by its stem, so IMG_1.png would be given those of IMG_1.jpg."""
     first: dict[Path, Path] = {}
     for photo in photos:
-        if (kept := first.setdefault(photo.with_suffix(""), photo)) != photo and os.path.realpath(photo) not in taken:
+        if (kept := first.setdefault(photo.with_suffix(""), photo)) != photo and os.path.realpath(photo) not in used:
             skipped[photo] = f"{photo} would share its labels with {kept.name}. Rename it, if it is another photo."
-    if twins := [photo for photo in photos if photo in skipped]:
-        warn(f"Skipping {len(twins)} photos that are named like another. {skipped[twins[0]]}")
+    if duplicates := [photo for photo in photos if photo in skipped]:
+        warn(
+            f"Skipping {len(duplicates)} photos whose name differs from another only in its ending. "
+            f"{skipped[duplicates[0]]}"
+        )
     return [photo for photo in photos if photo not in skipped]
 
 
-def _choose(photos: list[Path], plants: Plants, labelled: int, held: list[Path], options: PickOptions) -> list[int]:
-    grounds = DistinctPhotos(evenly_spaced(photos[:labelled] + held, 500))
+def _choose(
+    photos: list[Path], plants: Plants, labelled_count: int, val: list[Path], options: PickOptions
+) -> list[int]:
+    distinct = DistinctPhotos(evenly_spaced(photos[:labelled_count] + val, 500))
     order = ranked(
         plants,
-        np.arange(len(photos)) < labelled,
+        np.arange(len(photos)) < labelled_count,
         np.random.default_rng(options.seed),
-        lambda index: grounds.admit(photos[index]),
+        lambda index: distinct.admit(photos[index]),
     )
     chosen = list(itertools.islice(order, options.count))
     if not chosen:
-        raise UserError("Every photo has labels, or shows the same ground as one that has.")
+        raise UserError(
+            "There is nothing to pick: every photo is labelled, or shows the same ground as a labelled one. "
+            "Give --source new photos."
+        )
     if len(chosen) < options.count:
-        warn(f"Only {len(chosen)} photos show different ground, so there are not {options.count} to choose.")
+        warn(
+            f"Only {len(chosen)} photos were picked, not {options.count}: the others are labelled already, or show "
+            "the same ground as a picked or labelled photo."
+        )
     return chosen
 
 
-def _cell(item: Picked) -> np.ndarray:
+def _contact_sheet_cell(item: Picked) -> np.ndarray:
     found = item.found
     texts = captions(found.names, found.classes, found.scores)
     return sheet_cell(read_image(item.photo, (CELL, CELL)).pixels, found.boxes / (found.size * 2), found.classes, texts)

@@ -21,7 +21,7 @@ from weedling.utils.yamls import read_yaml
 @dataclass(frozen=True)
 class Rounds:
     labelled: list[Path]
-    held: list[Path]  # For validation
+    val: list[Path]  # For validation
     run: Path | None  # That of --weights
     labels: list[Path] | None  # The earlier rounds' exports, first round first. None if the user has their own dataset.
     split: object = None  # The `split` key of the previous round's YAML
@@ -36,12 +36,12 @@ def earlier_rounds(options: PickOptions, files: list[Path], note: Mapping[str, s
         return Rounds(
             labelled, filter_by_fingerprint(files, known.val), None, None if labelled or options.labeled else []
         )
-    (labelled, _, held), data = relocated_lists(run), run_data(run)
+    (labelled, _, val), data = relocated_lists(run), run_data(run)
     labelled = labelled if listed is None else listed
     if not (data.with_name("picked.txt").exists() and data.exists()):
-        return Rounds(labelled, held, run, None)
+        return Rounds(labelled, val, run, None)
     labels = [Path(os.path.abspath(data.parent / entry)) for entry in read_spec(str(data)).labels]
-    return Rounds(labelled, held, run, labels, read_yaml(data).get("split"))
+    return Rounds(labelled, val, run, labels, read_yaml(data).get("split"))
 
 
 def write_dataset(
