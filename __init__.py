@@ -8,7 +8,7 @@ from os import PathLike
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from weedling.utils.inference.scale import AutoTilingDetector
+    from weedling.utils.inference.auto_tiling import AutoTilingDetector
 
 __version__ = "0.1.0"
 
@@ -34,10 +34,10 @@ def load(
     The options are those of detect.py, where `tile=True` (or 0) is --tile without a number and `tile=False` --no-tile.
     The choice of tiles, and any doubt about it, are logged as warnings of the `weedling` logger.
     """
+    from weedling.utils.inference.auto_tiling import with_auto_tiling
     from weedling.utils.inference.backends import open_backend
     from weedling.utils.inference.detector import Detector
     from weedling.utils.inference.nms import NmsSettings
-    from weedling.utils.inference.scale import with_auto_tiling
 
     nms = NmsSettings(conf_thres, iou_thres, max_det, agnostic_nms, None if classes is None else tuple(classes))
     detector = Detector(open_backend(str(weights), device, half), imgsz, nms)

@@ -225,7 +225,7 @@ def test_plant_sizes_travel_in_an_exports_metadata():
     text = {key: value if isinstance(value, str) else repr(value) for key, value in info.metadata().items()}
     assert ModelInfo.from_metadata(text, Path("m.onnx")) == info
     del text["plant_sizes"]
-    assert ModelInfo.from_metadata(text, Path("m.onnx")).plant_sizes is None
+    assert ModelInfo.from_metadata(text, Path("m.onnx")).notes.plant_sizes is None
 
 
 def test_the_shapefile_has_only_surveyed_ground_and_a_dose_only_with_rate(use, tmp_path):
@@ -292,14 +292,14 @@ def test_sigterm_while_writing_leaves_whole_tables_and_video(use, tmp_path, monk
     for _ in range(12):
         writer.write(scene((128, 96), (16, 16, 48, 48, 1)))
     writer.close()
-    add = ResultWriter.add
+    add = ResultWriter.append_to_tables
 
     def signalled(self, result):
         if result.frame == 5:
             signal.raise_signal(signal.SIGTERM)
         add(self, result)
 
-    monkeypatch.setattr(ResultWriter, "add", signalled)
+    monkeypatch.setattr(ResultWriter, "append_to_tables", signalled)
     assert exit_status(monkeypatch, "--weights x --save-json --save-csv", file) == 143
     folder = Path("runs/detect/exp")
     frames = {row["Frame"] for row in csv.DictReader((folder / "predictions.csv").read_text("utf-8-sig").splitlines())}

@@ -84,13 +84,13 @@ def test_a_model_trained_on_tiles_uses_them_everywhere(trained, tmp_path):
     assert (summary["labeled"], summary["unlabeled"]) == (12, 24) and not list(weights.parent.parent.glob(".tiles"))
     for file in (weights, *run("export", output=".")):
         detector = weedling.load(file)
-        assert detector.side == 96 and detector.backend.info.notes.crops == ("crop",)
+        assert detector.policy.fixed_side == 96 and detector.backend.info.notes.crops == ("crop",)
     assert (
         run("val", "--noplots")["AP"]
         == run("val", "--noplots --tile 96")["AP"]
         != run("val", "--noplots --tile 220")["AP"]
     )
-    assert fingerprint(data.parent) == before and weedling.load(trained, tile=0).side == 128
+    assert fingerprint(data.parent) == before and weedling.load(trained, tile=0).policy.fixed_side == 128
 
 
 @pytest.mark.parametrize(

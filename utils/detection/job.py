@@ -22,6 +22,7 @@ from weedling.utils.imaging.decoding import DecodedImage, image_geometry, read_i
 from weedling.utils.imaging.rasters.headers import Header, read_header
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
 from weedling.utils.imaging.video import LiveStream, Video, VideoWriter, is_live
+from weedling.utils.inference.auto_tiling import AutoTilingDetector, with_auto_tiling
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import crop_classes, read_thresholds
 from weedling.utils.inference.detections import Detections
@@ -29,14 +30,13 @@ from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.results import ImageResult
-from weedling.utils.inference.scale import AutoTilingDetector, with_auto_tiling
 from weedling.utils.interrupts import Interrupts
 from weedling.utils.mapping.survey import Survey
 from weedling.utils.optional import require
 from weedling.utils.parallel import threaded_map, threads_for
 
-LISTED = 50  # Up to this many files get a line each, and more get a progress bar
-HUGE = 4096  # Pixels
+MAX_LISTED_FILES = 50  # Up to this many files get a line each, and more get a progress bar
+LIKELY_TILED_SIDE = 4096  # Pixels
 
 
 def detect(options: DetectOptions) -> dict[str, Any]:
@@ -50,40 +50,48 @@ def detect(options: DetectOptions) -> dict[str, Any]:
     headers = {file: read_header(file) for file in files if not is_video(file)}
     mosaics = {file for file, header in headers.items() if header.georeferenced}
     _require_packages(options, headers)
-    many = len(files) == 1 and (is_video(files[0]) or options.tile is not None or bool(mosaics) or _is_huge(files[0]))
-    concurrency = threads_for(options.workers if many else len(files), options.workers)
+    has_frames_or_tiles = len(files) == 1 and (
+        is_video(files[0]) or options.tile is not None or bool(mosaics) or _is_likely_tiled(files[0])
+    )
+    concurrency = threads_for(options.workers if has_frames_or_tiles else len(files), options.workers)
     backend = open_backend(chosen_weights(options.weights), options.device, options.half, concurrency)
     names = backend.info.names
-    least = read_thresholds(Path(options.thresholds), names, options.conf_thres) if options.thresholds else None
+    thresholds = read_thresholds(Path(options.thresholds), names, options.conf_thres) if options.thresholds else None
     nms = NmsSettings(
-        min(least or [options.conf_thres]),
+        min(thresholds or [options.conf_thres]),
         options.iou_thres,
         options.max_det,
         options.agnostic_nms,
         options.classes,
-        least,
+        thresholds,
     )
-    plain = Detector(backend, options.imgsz, nms, options.batch_size, options.workers)
-    detector = with_auto_tiling(plain, options.tile_mode, options.train_gsd, options.gsd, confirm=options.save_geojson)
+    whole_image = Detector(backend, options.imgsz, nms, options.batch_size, options.workers)
+    detector = with_auto_tiling(
+        whole_image, options.tile_mode, options.train_gsd, options.gsd, always_check_scale=options.save_geojson
+    )
     survey = (
         Survey(names, crop_classes(names, options.crops, backend.info.notes.crops), options)
         if options.save_geojson
         else None
     )
     camera = LiveStream(options.source or "", options.vid_stride) if live else None
-    folder = new_run_folder(options.project, options.name, options.exist_ok, [source] * (not live and source.is_dir()))
+    protected = [source] if not live and source.is_dir() else []
+    folder = new_run_folder(options.project, options.name, options.exist_ok, protected)
     if any(parent.resolve().is_relative_to(folder.resolve()) for parent in {file.parent for file in files}):
         raise UserError(f"{folder} holds photos of --source, which results would replace. Give another --name.")
     with Interrupts() as interrupts:
-        job = _Job(detector, ResultWriter(folder, options, names), survey, interrupts)
-        job.watch(camera) if camera else job.read(files, mosaics)
-    return {"folder": folder, "images": job.pictures, "counts": dict(job.counts), "skipped": job.skipped}
+        job = _DetectionJob(detector, ResultWriter(folder, options, names), survey, interrupts)
+        if camera:
+            job.run_on_camera(camera)
+        else:
+            job.run_on_files(files, mosaics)
+    return {"folder": folder, "images": job.image_count, "counts": dict(job.counts), "skipped": job.skipped}
 
 
-def _is_huge(photo: Path) -> bool:
+def _is_likely_tiled(photo: Path) -> bool:
     """Whether it will probably be tiled, which must be guessed before the model is opened."""
     geometry = result_or_error(image_geometry, photo)
-    return not isinstance(geometry, UserError) and max(geometry[0]) > HUGE
+    return not isinstance(geometry, UserError) and max(geometry[0]) > LIKELY_TILED_SIDE
 
 
 def _require_packages(options: DetectOptions, headers: dict[Path, Header]) -> None:
@@ -97,53 +105,57 @@ def _require_packages(options: DetectOptions, headers: dict[Path, Header]) -> No
         require("pi_heif", f"Reading {heif.name}", "pi-heif")
 
 
-class _Job:
+class _DetectionJob:
     def __init__(
-        self, detector: AutoTilingDetector, outputs: ResultWriter, survey: Survey | None, interrupts: Interrupts
+        self, detector: AutoTilingDetector, writer: ResultWriter, survey: Survey | None, interrupts: Interrupts
     ) -> None:
-        self.detector, self.outputs, self.survey, self.interrupts = detector, outputs, survey, interrupts
-        self.options = outputs.options
+        self.detector, self.writer, self.survey, self.interrupts = detector, writer, survey, interrupts
+        self.options = writer.options
         self.skipped: dict[Path, str] = {}
-        self.limited: dict[str, None] = {}  # The sources that reached --max-det, in order
-        self.counts, self.pictures, self.started = Counter[str](), 0, time.monotonic()
+        self.at_max_det: dict[str, None] = {}  # The sources that reached --max-det, in order
+        self.counts, self.image_count, self.started = Counter[str](), 0, time.monotonic()
         self.files_done = 0
 
-    def read(self, files: list[Path], mosaics: set[Path]) -> None:
+    def run_on_files(self, files: list[Path], mosaics: set[Path]) -> None:
         """An interrupt is raised again once the results so far are written. After an error there is no map."""
         stop = None
         try:
-            with self.outputs:
-                self._files(files, mosaics)
+            with self.writer:
+                self._detect_files(files, mosaics)
         except KeyboardInterrupt as interrupt:
             stop = interrupt
         with self.interrupts.deferred():
-            write_skipped(self.outputs.folder, self.skipped)
+            write_skipped(self.writer.folder, self.skipped)
             stopped = f"Interrupted with {self.files_done} of {len(files)} files done." if stop else None
             if self.survey:
-                self.survey.write(self.outputs.folder, self.detector.doubts(), stopped)
+                self.survey.write(self.writer.folder, self.detector.scale_warnings(), stopped)
             self._summarise(stopped)
         if stop:
             raise stop
 
-    def watch(self, camera: LiveStream) -> None:
-        """Ctrl-C or SIGTERM is its normal end. Nothing is worked out ahead, so each result is of the newest frame."""
+    def run_on_camera(self, camera: LiveStream) -> None:
+        """Ctrl-C or SIGTERM is its normal end. Nothing is prefetched, so each result is of the newest frame."""
         say(f"Watching {camera.name}. Ctrl-C stops.")
-        with suppress(KeyboardInterrupt), self.outputs, closing(iter(camera)) as frames:  # type: ignore[type-var]
+        with suppress(KeyboardInterrupt), self.writer, closing(iter(camera)) as frames:  # type: ignore[type-var]
             detected = ((number, pixels, self.detector(pixels)) for number, pixels in frames)
-            self._frames(detected, camera.name, "camera", camera.rate)
+            self._write_frames(detected, camera.name, "camera", camera.rate)
         self._summarise(None)
 
-    def _files(self, files: list[Path], mosaics: set[Path]) -> None:
-        named = dict(zip(files, output_names(files), strict=True))
+    def _detect_files(self, files: list[Path], mosaics: set[Path]) -> None:
+        output_name_of = dict(zip(files, output_names(files), strict=True))
         shared = os.path.commonpath({file.parent for file in files})
         self.sources = {file: file.relative_to(shared).as_posix() for file in files}
         large = mosaics | set(filter(is_video, files))
         results = itertools.chain(
-            self._photos({file: name for file, name in named.items() if file not in large}),
-            ((file, self._large_file(file, name)) for file, name in named.items() if file in large),
+            self._detect_photos({file: name for file, name in output_name_of.items() if file not in large}),
+            (
+                (file, self._detect_video_or_mosaic(file, name))
+                for file, name in output_name_of.items()
+                if file in large
+            ),
         )
         for file, outcome in progress(
-            results, "detecting", total=len(files), unit="file", disable=len(files) <= LISTED
+            results, "detecting", total=len(files), unit="file", disable=len(files) <= MAX_LISTED_FILES
         ):
             self.files_done += 1
             if isinstance(outcome, UserError):
@@ -151,102 +163,102 @@ class _Job:
                 if len(self.skipped) == len(files):
                     raise outcome
                 warn(f"Skipping a file. {outcome}")
-            elif len(files) <= LISTED:
+            elif len(files) <= MAX_LISTED_FILES:
                 say(f"{file}: {outcome}")
 
     def _summarise(self, stopped: str | None) -> None:
-        if self.limited:
+        if self.at_max_det:
             consequence = ", and that ground is not marked clean" if self.survey else ""
             warn(
-                f"--max-det {self.options.max_det} was reached in {first_few(list(self.limited), 3)}, so plants may be "
-                f"missing{consequence}. Raise it."
+                f"--max-det {self.options.max_det} was reached in {first_few(list(self.at_max_det), 3)}, so plants "
+                f"may be missing{consequence}. Raise it."
             )
-        for doubt in self.detector.doubts():
-            warn(doubt)
+        for warning in self.detector.scale_warnings():
+            warn(warning)
         if stopped:
             warn(stopped)
         total = ", ".join(f"{count} {name}" for name, count in self.counts.most_common(12)) or "nothing"
-        each = 1000 * (time.monotonic() - self.started) / max(self.pictures, 1)
-        images = "1 image" if self.pictures == 1 else f"{self.pictures} images"
-        say(f"Found {total} in {images}, at {each:.1f} ms each. Saved in {self.outputs.folder}")
+        each = 1000 * (time.monotonic() - self.started) / max(self.image_count, 1)
+        images = "1 image" if self.image_count == 1 else f"{self.image_count} images"
+        say(f"Found {total} in {images}, at {each:.1f} ms each. Saved in {self.writer.folder}")
 
-    def _photos(self, named: dict[Path, str]) -> Iterator[tuple[Path, Detections | UserError]]:
-        options, outputs = self.options, self.outputs
+    def _detect_photos(self, output_name_of: dict[Path, str]) -> Iterator[tuple[Path, Detections | UserError]]:
+        options, writer = self.options, self.writer
         needs_pixels = options.save_crop or not options.nosave
 
         def save(item: tuple[Path, Detections | UserError]) -> tuple[Path, ImageResult | UserError]:
             photo, found = item
             if isinstance(found, UserError):
                 return photo, found
-            result = ImageResult(self.sources[photo], named[photo], None, found)
+            result = ImageResult(self.sources[photo], output_name_of[photo], None, found)
             canvas = DecodedCanvas(read_image(photo)) if needs_pixels else None
-            outputs.save(result, canvas)
+            writer.save_files(result, canvas)
             if canvas and not options.nosave:
                 suffix = ".jpg" if photo.suffix.lower() in (".heic", ".heif", ".mpo", ".jfif") else photo.suffix
                 has_suffix = Path(result.output_name).name == photo.name and suffix == photo.suffix
                 name = result.output_name if has_suffix else result.output_name + suffix
-                write_image(outputs.path(name), outputs.drawn(canvas.pixels, found))
+                write_image(writer.path(name), writer.annotate(canvas.pixels, found))
             return photo, result
 
-        detected = zip(named, self.detector.stream(named), strict=True)
-        for photo, result in threaded_map(save, detected, options.workers * needs_pixels):
+        detected = zip(output_name_of, self.detector.stream(output_name_of), strict=True)
+        for photo, result in threaded_map(save, detected, options.workers if needs_pixels else 0):
             if isinstance(result, ImageResult):
                 with self.interrupts.deferred():
-                    self._add(result)
+                    self._record(result)
                     if self.survey:
                         self.survey.add_photo(photo, result)
             yield photo, result.detections if isinstance(result, ImageResult) else result
 
-    def _large_file(self, file: Path, name: str) -> str | Detections | UnreadableImage:
+    def _detect_video_or_mosaic(self, file: Path, name: str) -> str | Detections | UnreadableImage:
         """Only a fault of the file is passed over. One of the model or the disk ends the run."""
         try:
-            return self._video(file, name) if is_video(file) else self._orthomosaic(file, name)
+            return self._detect_video(file, name) if is_video(file) else self._detect_mosaic(file, name)
         except UnreadableImage as error:
             return error
 
-    def _video(self, file: Path, name: str) -> str:
-        video, before = Video(file, self.options.vid_stride), self.pictures
+    def _detect_video(self, file: Path, name: str) -> str:
+        video, before = Video(file, self.options.vid_stride), self.image_count
         frames, copies = itertools.tee(video)
         detected = zip(frames, self.detector.stream(pixels for _, pixels in copies), strict=True)
-        self._frames(((*frame, found) for frame, found in detected), self.sources[file], name, video.rate)  # type: ignore[misc]
+        self._write_frames(((*frame, found) for frame, found in detected), self.sources[file], name, video.rate)  # type: ignore[misc]
         if self.survey:
             self.survey.unlocated.append(self.sources[file])
-        return f"{self.pictures - before} frames"
+        return f"{self.image_count - before} frames"
 
-    def _frames(
-        self, frames: Iterator[tuple[int, np.ndarray, Detections]], source: str, name: str, rate: float
+    def _write_frames(
+        self, frames: Iterator[tuple[int, np.ndarray, Detections]], source: str, name: str, fps: float
     ) -> None:
-        with closing(VideoWriter(self.outputs.path(f"{name}.mp4"), rate)) as writer:
+        with closing(VideoWriter(self.writer.path(f"{name}.mp4"), fps)) as video:
             for number, pixels, found in progress(frames, source, unit="frame"):
                 result = ImageResult(source, name, number, found)
                 with self.interrupts.deferred():
-                    self.outputs.save(result, DecodedCanvas(DecodedImage(pixels, found.size)))
-                    self._add(result)
+                    self.writer.save_files(result, DecodedCanvas(DecodedImage(pixels, found.size)))
+                    self._record(result)
                     if not self.options.nosave:
-                        writer.write(self.outputs.drawn(pixels, found))
+                        video.write(self.writer.annotate(pixels, found))
 
-    def _orthomosaic(self, file: Path, name: str) -> Detections:
+    def _detect_mosaic(self, file: Path, name: str) -> Detections:
         with Orthomosaic(file) as mosaic:
-            scan, stop = self.detector.scan(mosaic), None
+            inference, stop = self.detector.tiled_inference(mosaic), None
             try:
-                scan.run()
+                inference.run()
             except KeyboardInterrupt as interrupt:
                 stop = interrupt
             with self.interrupts.deferred():
-                result = ImageResult(self.sources[file], name, None, scan.detections())
-                self._add(result, scan.reached_limit)
+                result = ImageResult(self.sources[file], name, None, inference.detections())
+                self._record(result, inference.reached_max_det)
                 if self.survey:
                     self.survey.add_orthomosaic(mosaic, result)
             if stop:
                 raise stop
-            self.outputs.save(result, mosaic)
+            self.writer.save_files(result, mosaic)
             if not self.options.nosave:
-                write_image(self.outputs.path(f"{name}.jpg"), self.outputs.drawn(mosaic.overview(), result.detections))
+                write_image(self.writer.path(f"{name}.jpg"), self.writer.annotate(mosaic.overview(), result.detections))
         return result.detections
 
-    def _add(self, result: ImageResult, reached_limit: bool | None = None) -> None:
-        self.outputs.add(result)
+    def _record(self, result: ImageResult, reached_max_det: bool | None = None) -> None:
+        self.writer.append_to_tables(result)
         self.counts.update(result.detections.labels)
-        self.pictures += 1
-        if len(result.detections.unsurveyed) if reached_limit is None else reached_limit:
-            self.limited[result.source] = None
+        self.image_count += 1
+        if len(result.detections.unsurveyed) if reached_max_det is None else reached_max_det:
+            self.at_max_det[result.source] = None

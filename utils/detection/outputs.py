@@ -22,7 +22,7 @@ COLUMNS = ("Image Name", "Prediction", "Confidence", "Frame", "Left", "Top", "Ri
 
 
 class ResultWriter(contextlib.ExitStack):
-    """`save` and `drawn` may be called from any thread, and `add` from one, in order. The tables end whole on exit."""
+    """`append_to_tables` is called from one thread, in order, and the rest from any. Exiting completes the tables."""
 
     def __init__(self, folder: Path, options: DetectOptions, names: tuple[str, ...]) -> None:
         super().__init__()
@@ -41,8 +41,8 @@ class ResultWriter(contextlib.ExitStack):
             self._json.write("[")
             self.callback(self._json.write, "\n]\n")
 
-    def save(self, result: ImageResult, canvas: Canvas | None) -> None:
-        """A result's own files. Only --save-crop needs the canvas."""
+    def save_files(self, result: ImageResult, canvas: Canvas | None) -> None:
+        """A result's label file and crops. Only --save-crop needs the canvas."""
         found, options = result.detections, self.options
         if options.save_txt:
             self.path(f"labels/{result.stem}.txt")  # Lists it for a survey.
@@ -53,7 +53,7 @@ class ResultWriter(contextlib.ExitStack):
                 if (pixels := canvas.window(box)) is not None:
                     write_image(self.path(f"crops/{self._class_folders[index]}/{result.stem}-{number}.jpg"), pixels)
 
-    def drawn(self, pixels: np.ndarray, found: Detections) -> np.ndarray:
+    def annotate(self, pixels: np.ndarray, found: Detections) -> np.ndarray:
         """The pixels, which may be smaller than the photo, with its boxes."""
         options, shrink = self.options, pixels.shape[1] / found.size[0]
         texts = captions(found.names, found.classes, None if options.hide_conf else found.scores)
@@ -62,13 +62,14 @@ class ResultWriter(contextlib.ExitStack):
         line = options.line_thickness or max(1, round(max(pixels.shape) * shrink / 400))
         return draw_boxes(pixels, found.boxes * shrink, found.classes, texts, line)
 
-    def add(self, result: ImageResult) -> None:
+    def append_to_tables(self, result: ImageResult) -> None:
         found = result.detections
         boxes, scores = found.boxes.astype(float).round(2).tolist(), found.scores.astype(float).round(5).tolist()
         plants = list(zip(found.labels, found.classes.tolist(), scores, boxes, strict=True))
         if self._csv:
             rows = [
-                (_as_text(result.source), _as_text(label), score, result.frame, *box) for label, _, score, box in plants
+                (_escape_formula(result.source), _escape_formula(label), score, result.frame, *box)
+                for label, _, score, box in plants
             ]
             csv.writer(self._csv).writerows(rows)
         if self._json:
@@ -82,7 +83,7 @@ class ResultWriter(contextlib.ExitStack):
         return self.enter_context((self.folder / name).open("w", 1, encoding, "surrogateescape", newline=""))
 
 
-def _as_text(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
     """So that a spreadsheet doesn't take it for a formula."""
     return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 

@@ -25,13 +25,13 @@ from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
 from weedling.utils.evaluation.sprayer import Sprayer
 from weedling.utils.files import new_run_folder, write_atomic, write_skipped
+from weedling.utils.inference.auto_tiling import AutoTilingDetector, with_auto_tiling
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.inference.options import ValOptions
 from weedling.utils.inference.results import save_yolo_labels
-from weedling.utils.inference.scale import AutoTilingDetector, with_auto_tiling
 from weedling.utils.parallel import cores, threads_for
 
 

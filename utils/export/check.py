@@ -11,9 +11,9 @@ from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.split import read_records
 from weedling.utils.evaluation.job import evaluate
 from weedling.utils.evaluation.metrics import validation_nms
+from weedling.utils.inference.auto_tiling import with_auto_tiling
 from weedling.utils.inference.backends import Backend, open_backend, predict
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.scale import with_auto_tiling
 from weedling.utils.predictions import Predictions
 
 LIKELIEST = 20  # Rows a photo whose boxes are compared

@@ -11,10 +11,10 @@ from weedling.utils.data.runs import run_of, saved_lists
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
+from weedling.utils.inference.auto_tiling import with_auto_tiling
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.scale import with_auto_tiling
 from weedling.utils.parallel import evenly_spaced
 
 

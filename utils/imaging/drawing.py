@@ -32,16 +32,16 @@ def captions(names: Sequence[str], classes: np.ndarray, scores: np.ndarray | Non
 
 
 def draw_boxes(
-    pixels: np.ndarray, boxes: np.ndarray, classes: np.ndarray, texts: Sequence[str], line: int
+    pixels: np.ndarray, boxes: np.ndarray, classes: np.ndarray, texts: Sequence[str], thickness: int
 ) -> np.ndarray:
     """A copy of RGB pixels with boxes and captions. The first box ends on top."""
     canvas = pixels.copy()
     for box, index, text in list(zip(np.rint(boxes).astype(int).tolist(), classes.tolist(), texts, strict=True))[::-1]:
-        cv2.rectangle(canvas, box[:2], box[2:], colour(index), line)
+        cv2.rectangle(canvas, box[:2], box[2:], colour(index), thickness)
         if text:
-            tag = _tag(text, index, 8 + 4 * line)[: canvas.shape[0], : canvas.shape[1]]
-            top, left = np.clip((box[1] - len(tag), box[0]), 0, np.subtract(canvas.shape[:2], tag.shape[:2]))
-            canvas[top : top + tag.shape[0], left : left + tag.shape[1]] = tag
+            caption = _caption_image(text, index, 8 + 4 * thickness)[: canvas.shape[0], : canvas.shape[1]]
+            top, left = np.clip((box[1] - len(caption), box[0]), 0, np.subtract(canvas.shape[:2], caption.shape[:2]))
+            canvas[top : top + caption.shape[0], left : left + caption.shape[1]] = caption
     return canvas
 
 
@@ -62,11 +62,11 @@ def save_sheet(file: Path, cells: Sequence[np.ndarray]) -> None:
 
 
 @functools.lru_cache(1024)
-def _tag(text: str, index: int, height: int) -> np.ndarray:
+def _caption_image(text: str, index: int, height: int) -> np.ndarray:
     font = _font(height)
-    tag = Image.new("RGB", (math.ceil(font.getlength(text)) + 4, round(1.25 * height)), colour(index))
-    ImageDraw.Draw(tag).text((2, 0), text, "black", font)
-    return np.asarray(tag)
+    caption = Image.new("RGB", (math.ceil(font.getlength(text)) + 4, round(1.25 * height)), colour(index))
+    ImageDraw.Draw(caption).text((2, 0), text, "black", font)
+    return np.asarray(caption)
 
 
 @functools.cache

@@ -19,17 +19,17 @@ from weedling.utils.errors import UnreadableImage, UserError
 VIDEO_SUFFIXES = frozenset(
     [".asf", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"]
 )
-USUAL_RATE = 30.0
-PATIENCE_MS = 10_000  # For a stream to open, and for its next frame
+DEFAULT_FPS = 30.0
+TIMEOUT_MS = 10_000  # For a stream to open, and for its next frame
 RETRY_SECONDS = (0.5, 10)  # At first, and at most
 FIRST_FRAME_SECONDS = 3.0  # For a local camera
-SPARE_BYTES, INDEX_BYTES_A_FRAME = 1 << 20, 16  # Left on the disk, so that a video can still be closed
+RESERVED_BYTES, INDEX_BYTES_PER_FRAME = 1 << 20, 16  # Left on the disk, so that a video can still be closed
 
 
 class Video:
     """Iterates over each `stride`th frame, upright and RGB, with its number, counted from 1.
 
-    `rate` is their average number a second, so that a video of variable frame rate keeps its length when it is saved.
+    `rate` is their average frame rate, so that a video of variable frame rate keeps its length when it is saved.
     """
 
     def __init__(self, file: Path, stride: int = 1) -> None:
@@ -37,7 +37,7 @@ class Video:
         self._capture = cv2.VideoCapture(str(file.absolute()), cv2.CAP_FFMPEG)
         self._capture.set(cv2.CAP_PROP_ORIENTATION_AUTO, 1)  # OpenCV's default differs between versions.
         self._times = _frame_times(file)
-        stated, span = _rate(self._capture), float(np.ptp(self._times)) if len(self._times) else 0
+        stated, span = _stated_fps(self._capture), float(np.ptp(self._times)) if len(self._times) else 0
         average = (len(self._times) - 1) / span if span else stated
         self.rate = (stated if math.isclose(average, stated, rel_tol=0.02) else max(round(average, 2), 0.01)) / stride
         # Containers such as Matroska state only a duration, from which OpenCV estimates a number of frames.
@@ -87,7 +87,7 @@ class LiveStream:
             )
         if _device_number(source) is not None:
             self._await_first_frame()
-        self.rate = _rate(self._capture) / stride
+        self.rate = _stated_fps(self._capture) / stride
         self._newest: tuple[int, np.ndarray] | None = None
         self._arrived, self._stopped = threading.Condition(), threading.Event()
 
@@ -123,7 +123,7 @@ class LiveStream:
             return cv2.VideoCapture(number)
         if "!" in self._source.split():
             return cv2.VideoCapture(self._source, cv2.CAP_GSTREAMER)
-        limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, PATIENCE_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, PATIENCE_MS]
+        limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, TIMEOUT_MS, cv2.CAP_PROP_READ_TIMEOUT_MSEC, TIMEOUT_MS]
         return cv2.VideoCapture(self._source, cv2.CAP_FFMPEG, limits)
 
     def _read(self) -> None:
@@ -165,7 +165,7 @@ class VideoWriter(contextlib.AbstractContextManager):
             if not self._writer.isOpened():
                 raise OSError(f"Can't write the video {self.file}. Give --nosave to do without it.")
         disk = shutil.disk_usage(self.file.parent)  # Some network file systems report a size of 0.
-        if disk.total and disk.free < SPARE_BYTES + pixels.size + INDEX_BYTES_A_FRAME * self._written:
+        if disk.total and disk.free < RESERVED_BYTES + pixels.size + INDEX_BYTES_PER_FRAME * self._written:
             raise OSError(
                 f"The disk is full, so {self.file} ends after {self._written} frames. Free space, or give --nosave."
             )
@@ -201,6 +201,6 @@ def _device_number(source: str) -> int | None:
     return int(match[1]) if (match := re.fullmatch(r"(?:/dev/video)?(\d+)", source)) else None
 
 
-def _rate(capture: cv2.VideoCapture) -> float:
+def _stated_fps(capture: cv2.VideoCapture) -> float:
     rate = capture.get(cv2.CAP_PROP_FPS)
-    return rate if math.isfinite(rate) and 0 < rate <= 1000 else USUAL_RATE
+    return rate if math.isfinite(rate) and 0 < rate <= 1000 else DEFAULT_FPS

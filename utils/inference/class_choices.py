@@ -1,4 +1,4 @@
-"""What a user says of a model's classes, by name: which are crops, and the least score of each."""
+"""What a user says of a model's classes, by name: which are crops, and the confidence threshold of each."""
 
 import math
 from collections.abc import Sequence
@@ -22,9 +22,9 @@ def crop_classes(
     return tuple(names[classes.resolve(name, "") or 0] for name in chosen)
 
 
-def read_thresholds(file: Path, names: Sequence[str], otherwise: float) -> tuple[float, ...]:
-    """A least score for every class, from a YAML of `name: score` lines."""
-    classes, least = ClassResolver(names, {}, [], []), [otherwise] * len(names)
+def read_thresholds(file: Path, names: Sequence[str], default: float) -> tuple[float, ...]:
+    """A confidence threshold for every class, from a YAML of `name: score` lines."""
+    classes, thresholds = ClassResolver(names, {}, [], []), [default] * len(names)
     for name, text in read_yaml(file.expanduser(), as_text=True).items():
         if not classes.knows(name):
             raise UserError(f"{file}: the model has no class {name!r}. Its classes are {first_few(names, 12)}.")
@@ -34,5 +34,5 @@ def read_thresholds(file: Path, names: Sequence[str], otherwise: float) -> tuple
             value = math.nan
         if not 0 <= value <= 1:
             raise UserError(f"{file}: the threshold of {name} is {text!r}. Make it a number from 0 to 1.")
-        least[classes.resolve(name, "") or 0] = value
-    return tuple(least)
+        thresholds[classes.resolve(name, "") or 0] = value
+    return tuple(thresholds)

@@ -62,31 +62,33 @@ class Detector:
         return detect_all(self.stream, images)
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
-        """Results in order, worked out ahead on threads. An image that can't be read yields its error."""
+        """Results in order, prefetched on threads. An image that can't be read yields its error."""
         images = iter(images)
         first = list(itertools.islice(images, 2))
         if len(first) == 1:  # Starting threads would only delay it.
-            return iter(self._results([self._try_prepare(first[0])]))
+            return iter(self._detect_readable([self._try_preprocess(first[0])]))
         images = itertools.chain(first, images)
-        if self.backend.concurrency > 1:  # Each thread takes its photos all the way.
+        if self.backend.concurrency > 1:  # Each thread decodes and detects its own batches.
             batches = batched(images, self.batch_size)
             done = threaded_map(
-                lambda batch: self._results(list(map(self._try_prepare, batch))), batches, self.backend.concurrency
+                lambda batch: self._detect_readable(list(map(self._try_preprocess, batch))),
+                batches,
+                self.backend.concurrency,
             )
         else:
-            prepared = threaded_map(self._try_prepare, images, self.workers, self.batch_size)
-            done = map(self._results, batched(prepared, self.batch_size))
+            preprocessed = threaded_map(self._try_preprocess, images, self.workers, self.batch_size)
+            done = map(self._detect_readable, batched(preprocessed, self.batch_size))
         return itertools.chain.from_iterable(done)
 
-    def _results(self, batch: list[LetterboxedImage | UserError]) -> list[Detections | UserError]:
+    def _detect_readable(self, batch: list[LetterboxedImage | UserError]) -> list[Detections | UserError]:
         found = iter(self._detect([item for item in batch if isinstance(item, LetterboxedImage)]))
         return [next(found) if isinstance(item, LetterboxedImage) else item for item in batch]
 
-    def _prepare(self, image: object) -> LetterboxedImage:
+    def _preprocess(self, image: object) -> LetterboxedImage:
         return letterbox(decode_any(image, self.shape), self.shape)
 
-    def _try_prepare(self, image: object) -> LetterboxedImage | UserError:
-        return result_or_error(self._prepare, image)
+    def _try_preprocess(self, image: object) -> LetterboxedImage | UserError:
+        return result_or_error(self._preprocess, image)
 
     def _detect(self, batch: list[LetterboxedImage]) -> list[Detections]:
         if not batch:

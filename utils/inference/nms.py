@@ -16,7 +16,7 @@ class NmsSettings:
     max_det: int = 1000
     agnostic: bool = False  # Whether boxes of different classes suppress each other
     classes: tuple[int, ...] | None = None
-    thresholds: tuple[float, ...] | None = None  # Each class's own least score, none of them below `conf_thres`
+    thresholds: tuple[float, ...] | None = None  # Each class's own confidence threshold, none below `conf_thres`
 
 
 VALIDATION = NmsSettings(conf_thres=0.001, iou_thres=0.6, max_det=300)
@@ -29,8 +29,8 @@ def non_max_suppression(
 
     A box has one class, its likeliest, and its score is that class's probability times objectness.
     """
-    likely = predicted[predicted.objectness > settings.conf_thres]
-    kept = likely[nms_indexes(likely, settings)]
+    candidates = predicted[predicted.objectness > settings.conf_thres]
+    kept = candidates[nms_indexes(candidates, settings)]
     scores = kept.objectness * kept.class_scores.max(1)
     return to_corners(kept.boxes).astype(np.float32), scores.astype(np.float32), kept.class_scores.argmax(1)
 
@@ -50,20 +50,20 @@ def nms_indexes(predicted: Predictions[np.ndarray], settings: NmsSettings) -> np
     return order[greedy_nms(to_corners(predicted.boxes[order]), groups, settings.iou_thres, settings.max_det)]
 
 
-def greedy_nms(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, most: int) -> np.ndarray:
+def greedy_nms(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, max_det: int) -> np.ndarray:
     """Greedy suppression within groups, of boxes sorted best first.
 
-    A box's fate depends only on better ones, so the tail is looked at only while too few have survived.
+    Only a better box can suppress another, so weaker boxes are examined only while fewer than `max_det` are kept.
     """
     rects = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
     kept, seen = np.zeros(0, np.int64), 0
-    while seen < len(boxes) and len(kept) < most:
-        fresh = np.arange(seen, min(len(boxes), max(4 * most, 2 * seen)))
-        among, seen = np.concatenate([kept, fresh]), fresh[-1] + 1
+    while seen < len(boxes) and len(kept) < max_det:
+        next_best = np.arange(seen, min(len(boxes), max(4 * max_det, 2 * seen)))
+        indexes, seen = np.concatenate([kept, next_best]), next_best[-1] + 1
         passed = []
-        for group in np.unique(groups[among]):
-            members = among[groups[among] == group]
+        for group in np.unique(groups[indexes]):
+            members = indexes[groups[indexes] == group]
             ranks = range(len(members), 0, -1)
             passed.append(members[cv2.dnn.NMSBoxes(rects[members].tolist(), list(ranks), 0, iou_thres)])
         kept = np.sort(np.concatenate(passed))
-    return kept[:most]
+    return kept[:max_det]

@@ -31,7 +31,7 @@ class InferenceOptions:
     )
     no_tile: bool = option(False, "run every image whole, however large it is")
     train_gsd: float | None = option(None, "ground resolution of the training photos, in cm per pixel", type=GSD)
-    gsd: float | None = option(None, "that of these images (default: a GeoTIFF's own)", type=GSD)
+    gsd: float | None = option(None, "ground resolution of these images (default: a GeoTIFF's own)", type=GSD)
     crops: tuple[str, ...] | None = option(None, "the classes not to spray (default: the dataset's `crops`)", nargs="*")
     name: str = option("exp", "this run's folder in --project")
     exist_ok: bool = option(False, "write over a run of that name")
@@ -52,8 +52,10 @@ class DetectOptions(InferenceOptions):
         "a GStreamer pipeline",
         required=True,
     )
-    conf_thres: float = option(0.25, "least score", "--conf", type=FRACTION)
-    thresholds: str | None = option(None, "least scores by class: the thresholds.yaml that val.py writes")
+    conf_thres: float = option(0.25, "confidence threshold", "--conf", type=FRACTION)
+    thresholds: str | None = option(
+        None, "a confidence threshold for each class: the thresholds.yaml that val.py writes"
+    )
     iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=FRACTION)
     max_det: int = option(1000, "most boxes in a photo or tile", type=COUNT)
     classes: tuple[int, ...] | None = option(None, "keep only these classes", type=INDEX, nargs="+")
@@ -85,7 +87,7 @@ class ValOptions(InferenceOptions):
     data: str | None = option(None, "dataset YAML, by path or by name (default: that of the weights' run)")
     download: bool = option(False, "fetch the dataset if it is missing")
     task: str = option("val", "which photos to score", choices=("val", "test", "train"))
-    conf_thres: float = option(0.001, "least score", "--conf", type=FRACTION)
+    conf_thres: float = option(0.001, "confidence threshold", "--conf", type=FRACTION)
     iou_thres: float = option(0.6, "overlap at which the weaker box is suppressed", "--iou", type=FRACTION)
     max_det: int | None = option(None, "most boxes a photo (default: 300, or more for dense photos)", type=COUNT)
     target_recall: float | None = option(

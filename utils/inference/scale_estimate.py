@@ -20,84 +20,87 @@ from weedling.utils.imaging.tiles import NEAR_EDGE
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 
-SAME_BOX = 0.5  # IoU
-LEAST_AGREEMENT = 0.2  # Share of the boxes that match, for any estimate
-SURE_AGREEMENT, SURE_PLANTS = 0.4, 3  # For one that confirms a scale
-PRIOR_BOXES = 6  # Counted as unmatched, so that one lucky match is not full agreement
-ENOUGH_PLANTS = 6  # To resample by an estimate, or to stop probing
-FIRST_TILES, MOST_TILES = 16, 128  # Sampled for each side
-MOST_BLOCKS = 256  # Read for each side, blank ones included
-SMALLEST_SIDE = 8
+MATCH_IOU = 0.5
+MIN_AGREEMENT = 0.2  # Share of the boxes that match, for any estimate
+RELIABLE_AGREEMENT, RELIABLE_PLANTS = 0.4, 3  # For one that confirms a scale
+SMOOTHING_BOXES = 6  # Counted as unmatched, so that one lucky match is not full agreement
+ENOUGH_PLANTS = 6  # To resample by an estimate, or to stop sampling
+FIRST_TILES, MAX_TILES = 16, 128  # Sampled for each side
+MAX_BLOCKS = 256  # Read for each side, blank ones included
+MIN_TILE_SIDE = 8
 
 Block = tuple[np.ndarray, list[tuple[int, int]]]  # Its pixels, and the corners of its tiles that lie in the image
 
 
 @dataclass
 class Agreement:
-    """Between tiles of `side` and of twice that."""
+    """How well the boxes found in tiles of `side` match those found in tiles of twice that."""
 
     side: int
     boxes: int = 0  # Found at either scale
     sizes: list[float] = field(default_factory=list)  # Of those that matched: the square root of the area, in pixels
 
     @property
-    def share(self) -> float:
-        return 2 * len(self.sizes) / (self.boxes + PRIOR_BOXES)
+    def matched_fraction(self) -> float:
+        return 2 * len(self.sizes) / (self.boxes + SMOOTHING_BOXES)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class ScaleEstimate:
     side: float  # Of the tiles in which the plants are as large as the training plants
-    plants: int  # That it rests on
+    plants: int  # How many it was measured on
     agreement: float
 
     @property
-    def sure(self) -> bool:
-        return self.plants >= SURE_PLANTS and self.agreement >= SURE_AGREEMENT
+    def is_reliable(self) -> bool:
+        return self.plants >= RELIABLE_PLANTS and self.agreement >= RELIABLE_AGREEMENT
 
     @property
-    def final(self) -> bool:
-        return self.sure and self.plants >= ENOUGH_PLANTS
+    def is_final(self) -> bool:
+        return self.is_reliable and self.plants >= ENOUGH_PLANTS
 
 
 class ScaleEstimator:
-    """Pools the evidence of images of one scale. `native` is the tile side for the training photos' resolution."""
+    """Pools samples from images of one scale. `native_side` is the tile side at the training resolution."""
 
-    def __init__(self, detector: Detector, native: int) -> None:
+    def __init__(self, detector: Detector, native_side: int) -> None:
         self._detector = Detector(detector.backend, None, NmsSettings(), detector.batch_size, detector.workers)
         self._detector.shape = detector.shape
-        self._native = native
+        self._native_side = native_side
         self._agreements: dict[int, Agreement] = {}
 
-    def add(self, canvas: Canvas, largest: float = math.inf) -> None:
-        """Try sides from an eighth of the native one up to the image's own, or `largest`."""
-        side, blocks = max(self._native // 8, SMALLEST_SIDE), {}
-        while side <= min(1.5 * max(canvas.size), largest):
+    def add(self, canvas: Canvas, max_side: float = math.inf) -> None:
+        """Try sides from an eighth of the native one up to the image's own, or `max_side`."""
+        side, blocks = max(self._native_side // 8, MIN_TILE_SIDE), {}
+        while side <= min(1.5 * max(canvas.size), max_side):
             blocks[side] = self._blocks(canvas, side)
             self._sample(blocks[side], FIRST_TILES, side)
             side *= 2
         if not self._is_final():  # Plants may be sparse, so a large image gets up to a tenth of a pass for each side.
             for side, rest in blocks.items():
-                tenth = math.prod(canvas.size) // (10 * max(side, self._native) ** 2)
-                self._sample(rest, min(tenth, MOST_TILES) - FIRST_TILES, side)
+                tenth = math.prod(canvas.size) // (10 * max(side, self._native_side) ** 2)
+                self._sample(rest, min(tenth, MAX_TILES) - FIRST_TILES, side)
         if not self._is_final() and (best := self._best()) and best.sizes and best.side in blocks:
             self._sample(blocks[best.side], 3 * FIRST_TILES, best.side)
 
-    def estimate(self) -> Estimate | None:
+    def estimate(self) -> ScaleEstimate | None:
         """Without the training plants' sizes, it is the scale at which the model agrees best with itself."""
         best = self._best()
-        if best is None or best.share < LEAST_AGREEMENT:
+        if best is None or best.matched_fraction < MIN_AGREEMENT:
             return None
-        trained = self._detector.backend.info.notes.plant_sizes
-        side = self._native * float(np.median(best.sizes)) / trained[1] if trained else best.side * math.sqrt(2)
-        return Estimate(side, len(best.sizes), best.share)
+        training_sizes = self._detector.backend.info.notes.plant_sizes
+        if training_sizes:
+            side = self._native_side * float(np.median(best.sizes)) / training_sizes[1]
+        else:
+            side = best.side * math.sqrt(2)
+        return ScaleEstimate(side, len(best.sizes), best.matched_fraction)
 
     def _best(self) -> Agreement | None:
-        return max(self._agreements.values(), key=lambda each: each.share, default=None)
+        return max(self._agreements.values(), key=lambda each: each.matched_fraction, default=None)
 
     def _is_final(self) -> bool:
         estimate = self.estimate()
-        return estimate is not None and estimate.final
+        return estimate is not None and estimate.is_final
 
     def _sample(self, blocks: Iterator[Block], tiles: int, side: int) -> None:
         agreement = self._agreements.setdefault(side, Agreement(side))
@@ -109,7 +112,7 @@ class ScaleEstimator:
         """Random blocks of 2 x 2 tiles at the network's resolution."""
         input_side = min(self._detector.shape)
         columns, rows = (math.ceil(length / (2 * side)) for length in canvas.size)
-        for index in np.random.default_rng(side).permutation(columns * rows)[:MOST_BLOCKS]:
+        for index in np.random.default_rng(side).permutation(columns * rows)[:MAX_BLOCKS]:
             corner = 2 * side * np.array([index % columns, index // columns])
             window = np.hstack([corner, np.minimum(corner + 2 * side, canvas.size)])
             if (pixels := canvas.window(window)) is None:
@@ -124,12 +127,15 @@ class ScaleEstimator:
         side = len(block) // 2
         coarse, *tiles = self._detector([block, *(block[y : y + side, x : x + side] for x, y in corners)])
         for corner, fine in zip(corners, tiles, strict=True):
-            ours, theirs = _uncut(fine.boxes, side), _uncut(coarse.boxes - corner * 2, side)
-            matched = ours[iou(ours, theirs).max(1, initial=0) > SAME_BOX]
-            agreement.boxes += len(ours) + len(theirs)
+            fine_boxes, coarse_boxes = (
+                _clear_of_edges(fine.boxes, side),
+                _clear_of_edges(coarse.boxes - corner * 2, side),
+            )
+            matched = fine_boxes[iou(fine_boxes, coarse_boxes).max(1, initial=0) > MATCH_IOU]
+            agreement.boxes += len(fine_boxes) + len(coarse_boxes)
             agreement.sizes += (np.sqrt(area(matched)) * agreement.side / side).tolist()
 
 
-def _uncut(boxes: np.ndarray, side: int) -> np.ndarray:
+def _clear_of_edges(boxes: np.ndarray, side: int) -> np.ndarray:
     """The boxes that lie inside a tile, clear of its edges."""
     return boxes[((boxes > NEAR_EDGE * side) & (boxes < (1 - NEAR_EDGE) * side)).all(1)]

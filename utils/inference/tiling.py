@@ -42,12 +42,12 @@ class TiledInference:
         self._tiles = tile_windows(canvas.size, side)
         self._rows = [np.zeros((0, 6))] * len(self._tiles)
         self._complete = np.zeros(len(self._tiles), bool)  # Blank, or searched without reaching max_det
-        self.reached_limit = False
+        self.reached_max_det = False
 
     def run(self) -> "TiledInference":
         sent: list[int] = []
 
-        def pictures() -> Iterator[DecodedImage]:
+        def tile_images() -> Iterator[DecodedImage]:
             for index, tile in enumerate(self._tiles):
                 if (pixels := self.canvas.window(tile)) is None:
                     self._complete[index] = True
@@ -55,15 +55,15 @@ class TiledInference:
                     sent.append(index)
                     yield as_tile(pixels, tile, self.side)
 
-        for place, found in enumerate(self.detector.stream(pictures())):
+        for position, found in enumerate(self.detector.stream(tile_images())):
             assert isinstance(found, Detections)
-            index = sent[place]
+            index = sent[position]
             tile = self._tiles[index]
             boxes = np.minimum(found.boxes + np.tile(tile[:2], 2), np.tile(tile[2:], 2))
             inside = (boxes[:, 2:] > boxes[:, :2]).all(1)
             self._rows[index] = np.column_stack([boxes, found.scores, found.classes])[inside]
             self._complete[index] = not len(found.unsurveyed)
-            self.reached_limit |= not self._complete[index]
+            self.reached_max_det |= not self._complete[index]
         return self
 
     def detections(self) -> Detections:

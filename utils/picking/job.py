@@ -16,12 +16,12 @@ from weedling.utils.files import new_run_folder, write_atomic, write_skipped
 from weedling.utils.imaging.decoding import read_image, write_image
 from weedling.utils.imaging.drawing import CELL, captions, save_sheet, sheet_cell
 from weedling.utils.imaging.video import Video
+from weedling.utils.inference.auto_tiling import with_auto_tiling
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
-from weedling.utils.inference.scale import with_auto_tiling
 from weedling.utils.interrupts import Interrupts
 from weedling.utils.parallel import evenly_spaced, threaded_map
 from weedling.utils.picking.choosing import Plants, ranked

@@ -14,9 +14,9 @@ from weedling.utils.errors import UserError
 from weedling.utils.evaluation.job import evaluate_records
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
 from weedling.utils.files import write_atomic
+from weedling.utils.inference.auto_tiling import with_auto_tiling
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.scale import with_auto_tiling
 from weedling.utils.training.plan import Plan
 
 PREVIOUS = "previous.json"
