@@ -49,6 +49,7 @@ def test_a_mistake_is_one_line(script, flags, cause):
         ("--resume", "{}", "no run to resume"),
         ("--cfg yolov5s.yaml", "{}", "fits only"),
         ("", "lr0: 0.1", "`lr0` is not a setting"),
+        ("", "optimiser: {momentun: 0.9}", "Is it `optimiser.momentum`"),
         ("", "ssod: {burn_in: 2}", "`ssod.burn_in` is 2"),
         ("", "ssod: {domain: off}", "`ssod.domain` should hold the keys enabled, weight"),
         ("", "extends: supervised", "no `ssod` section"),

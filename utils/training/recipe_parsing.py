@@ -10,6 +10,7 @@
 """
 
 import dataclasses
+import difflib
 import math
 import typing
 from pathlib import Path
@@ -28,7 +29,9 @@ def parse_settings(settings_type: type[Settings], values: Any, file: Path, prefi
         raise UserError(f"{file}: `{prefix.rstrip('.')}` should hold the keys {allowed}.")
     for key in values:
         if key not in annotations:
-            raise UserError(f"{file}: `{prefix}{key}` is not a setting. The settings there are {allowed}.")
+            similar = difflib.get_close_matches(str(key), annotations, n=1, cutoff=0.8)
+            hint = f"Is it `{prefix}{similar[0]}`? " if similar else ""
+            raise UserError(f"{file}: `{prefix}{key}` is not a setting. {hint}The settings there are {allowed}.")
     for field in dataclasses.fields(settings_type):  # type: ignore[arg-type]
         if field.default is dataclasses.MISSING and field.name not in values:
             raise UserError(f"{file}: `{prefix}{field.name}` is missing. Give it, or extend a recipe that has it.")
