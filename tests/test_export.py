@@ -142,7 +142,7 @@ def test_int8_keeps_its_accuracy_and_leaves_the_decoding_alone(trained, field, c
     quantisers = [
         node for node in model.graph.node if node.op_type == "QuantizeLinear" and node.input[0] not in constants
     ]
-    assert len(quantisers) > 50 and all(node in graph.body(model) for node in quantisers)
+    assert len(quantisers) > 50 and all(node in graph.network_nodes(model) for node in quantisers)
     assert written[0].stat().st_size < trained.stat().st_size / 2.5
 
 

@@ -21,7 +21,7 @@ from weedling.utils.evaluation.metrics import Evaluation
 from weedling.utils.evaluation.sprayer import Sprayer
 from weedling.utils.imaging.decoding import write_image
 from weedling.utils.inference.detections import Detections
-from weedling.utils.picking.choosing import Plants, doubt, ranked
+from weedling.utils.picking.choosing import PlantEmbeddings, rank_photos, uncertainty_weights
 from weedling.utils.picking.practice import Options, practise
 from weedling.utils.plants.embeddings import sample_by_name
 
@@ -87,18 +87,18 @@ def test_the_report_is_one_page_with_nothing_to_run_or_fetch(field, trained, tmp
 def test_picking_covers_every_kind_of_plant_that_has_no_label_yet():
     kinds = np.array([0] * 30 + [1] * 8 + [2] * 2)
     vectors = np.eye(8)[kinds] + np.random.default_rng(0).normal(0, 0.03, (40, 8))
-    plants = Plants(
+    plants = PlantEmbeddings(
         np.arange(40), (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32), np.ones(40)
     )
     for labelled, first in (([], 0), ([3], 1)):
         order = list(
-            ranked(plants, np.isin(np.arange(40), labelled), np.random.default_rng(0), lambda index: index != 39)
+            rank_photos(plants, np.isin(np.arange(40), labelled), np.random.default_rng(0), lambda index: index != 39)
         )
         assert kinds[order[0]] == first and set(kinds[order[:5]]) == {0, 1, 2}
         assert sorted(order + labelled) == list(range(39))
-    crowded = Plants(np.array([0, 1, 1, 1, 2]), np.eye(2, dtype=np.float32)[[0, 0, 0, 0, 1]], np.ones(5))
-    assert list(ranked(crowded, np.zeros(3, bool), np.random.default_rng(0), lambda _: True)) == [1, 2, 0]
-    sure, unsure, rare = doubt(np.array([0.95, 0.5, 0.5]), np.array([0, 0, 1]), np.array([100, 4]))
+    crowded = PlantEmbeddings(np.array([0, 1, 1, 1, 2]), np.eye(2, dtype=np.float32)[[0, 0, 0, 0, 1]], np.ones(5))
+    assert list(rank_photos(crowded, np.zeros(3, bool), np.random.default_rng(0), lambda _: True)) == [1, 2, 0]
+    sure, unsure, rare = uncertainty_weights(np.array([0.95, 0.5, 0.5]), np.array([0, 0, 1]), np.array([100, 4]))
     assert sure < unsure < rare
 
 

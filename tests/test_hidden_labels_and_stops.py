@@ -13,7 +13,7 @@ from weedling.utils.data.splits.split import split_dataset
 from weedling.utils.errors import UserError
 from weedling.utils.export import job as export_job
 from weedling.utils.picking import job as pick_job
-from weedling.utils.picking.choosing import Plants
+from weedling.utils.picking.choosing import PlantEmbeddings
 
 POLYGON_OR_POSE = "1 0.3 0.3 0.2 0.2 0.5 0.26"
 HIDDEN = {
@@ -70,7 +70,7 @@ def test_an_interrupted_pick_says_what_it_kept(tmp_path, monkeypatch, capsys):
     video = tmp_path / "videos/clip.mp4"
     video.parent.mkdir()
     film(video, [np.zeros((64, 96, 3), np.uint8)] * 12)
-    monkeypatch.setattr(pick_job, "describe", press_ctrl_c)
+    monkeypatch.setattr(pick_job, "embed_plants", press_ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         run("pick", source=video)
     frames, out = Path("runs/pick/exp/frames").absolute(), capsys.readouterr().out
@@ -80,8 +80,8 @@ def test_an_interrupted_pick_says_what_it_kept(tmp_path, monkeypatch, capsys):
 def test_ctrl_c_while_pick_saves_lets_it_finish_the_task(tmp_path, monkeypatch, capsys):
     image = photo(tmp_path / "photos/a.jpg")
     nothing = pick_job.Detections(np.zeros((0, 4)), np.zeros(0), np.zeros(0, int), (), (200, 100))
-    plants = Plants(np.zeros(1, int), np.ones((1, 4)), np.ones(1))
-    monkeypatch.setattr(pick_job, "describe", lambda *_: (plants, {0: nothing}))
+    plants = PlantEmbeddings(np.zeros(1, int), np.ones((1, 4)), np.ones(1))
+    monkeypatch.setattr(pick_job, "embed_plants", lambda *_: (plants, {0: nothing}))
     monkeypatch.setattr(pick_job, "write_skipped", press_ctrl_c)
     with pytest.raises(KeyboardInterrupt):
         run("pick", source=image.parent)

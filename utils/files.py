@@ -1,4 +1,4 @@
-"""Reading text, writing files whole, and choosing where they go."""
+"""Reading text, writing files atomically, and choosing where they go."""
 
 import itertools
 import os
@@ -21,19 +21,19 @@ def read_text(file: Path) -> str:
 
 
 def write_atomic(file: Path, content: str | bytes | memoryview) -> None:
-    """Write aside and then rename, so that a crash or a full disk leaves the previous file as it was."""
+    """Write a temporary file and rename it, so that a crash or a full disk leaves the previous file as it was."""
     file.parent.mkdir(parents=True, exist_ok=True)
-    aside = file.with_name(f".{file.name}.part")
+    temporary = file.with_name(f".{file.name}.part")
     try:
-        with aside.open("wb") as stream:
+        with temporary.open("wb") as stream:
             stream.write(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
             stream.flush()
             os.fsync(stream.fileno())
-        aside.replace(file)
+        temporary.replace(file)
     except OSError as error:
         raise UserError(f"Can't write {file}: {error.strerror}. Any earlier version of it is unchanged.") from None
     finally:
-        aside.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def user_cache() -> Path:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
-FORCED_AFTER = 3  # Signals. This many stop even the code that is being protected.
+FORCED_AFTER = 3  # The third signal interrupts even a `deferred` block.
 
 
 class Interrupted(KeyboardInterrupt):

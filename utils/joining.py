@@ -3,14 +3,14 @@
 import numpy as np
 
 
-def equal_pairs(keys: np.ndarray, rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair of places at which the two hold the same value."""
-    return within(keys, keys, rising)
+def equal_pairs(keys: np.ndarray, sorted_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All index pairs (i, j) with keys[i] == sorted_values[j]."""
+    return pairs_in_range(keys, keys, sorted_values)
 
 
-def within(low: np.ndarray, high: np.ndarray, rising: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Every pair of a range, ends included, and a place in `rising` whose value lies in it."""
-    starts, ends = np.searchsorted(rising, low, "left"), np.searchsorted(rising, high, "right")
+def pairs_in_range(low: np.ndarray, high: np.ndarray, sorted_values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """All index pairs (i, j) with low[i] <= sorted_values[j] <= high[i]."""
+    starts, ends = np.searchsorted(sorted_values, low, "left"), np.searchsorted(sorted_values, high, "right")
     counts = ends - starts
-    places = np.repeat(ends - np.cumsum(counts), counts) + np.arange(counts.sum())
-    return np.repeat(np.arange(len(low)), counts), places
+    positions = np.repeat(ends - np.cumsum(counts), counts) + np.arange(counts.sum())
+    return np.repeat(np.arange(len(low)), counts), positions

@@ -1,4 +1,4 @@
-"""Doing file work on threads, a bounded way ahead of whoever uses it."""
+"""A threaded `map` with bounded prefetching, and other helpers for sequences."""
 
 import itertools
 import os
@@ -18,7 +18,7 @@ def cores() -> int:
 def threaded_map(
     job: Callable[[Item], Result], items: Iterable[Item], workers: int = 8, depth: int = 0
 ) -> Iterator[Result]:
-    """`map`, in order, with up to `depth` results being made meanwhile. With no workers it is `map`."""
+    """`map` on threads, in order. It works ahead by `depth` items, or two per worker. No workers means no threads."""
     workers = min(workers, cores())
     if workers == 0:
         yield from map(job, items)

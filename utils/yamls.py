@@ -46,7 +46,10 @@ def read_yaml(file: Path, *, as_text: bool = False) -> dict[Any, Any]:
 def read_layered(
     file: Path, shipped: Path, base: str | None = None, *, as_text: bool = False, _above: tuple[Path, ...] = ()
 ) -> dict[str, Any]:
-    """A file laid over the one that its `extends` key names, or else, unless it is a shipped one, over `base`."""
+    """A file's values, merged over those of the file that its `extends` key names.
+
+    Without that key it extends `base`, unless it is one of the built-in files in the folder `shipped`.
+    """
     if file.resolve() in _above:
         raise UserError(f"{file} extends itself.")
     values = read_yaml(file, as_text=as_text)

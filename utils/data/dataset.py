@@ -1,4 +1,4 @@
-"""A dataset YAML as lists of photos and a source of labels."""
+"""Opens a dataset YAML: lists its photos, and finds their labels."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -12,82 +12,89 @@ from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import warn
 from weedling.utils.data.annotations.class_files import class_files
 from weedling.utils.data.annotations.filenames import folder_of, masks_among
-from weedling.utils.data.annotations.finding import FoundLabels, beside, find_labels
-from weedling.utils.data.annotations.labels import Labels
+from weedling.utils.data.annotations.finding import FoundLabels, find_labels, per_photo_label_files
+from weedling.utils.data.annotations.labels import LabelReader
 from weedling.utils.data.listing import list_photos, listed_in_yaml, walk
-from weedling.utils.data.locating import expand, find_root, locate, names_dataset, not_found
+from weedling.utils.data.locating import find_root, is_dataset_yaml, locate_entry, missing_entry_error, resolve_entry
 from weedling.utils.data.records import LabelledPhoto
-from weedling.utils.data.spec import PARTS, Spec, read_spec
-from weedling.utils.data.splits.kept import NO_MODEL, EarlierRuns
+from weedling.utils.data.spec import PARTS, DatasetSpec, read_spec
+from weedling.utils.data.splits.kept import DEFAULT_EARLIER_RUNS, EarlierRuns
 from weedling.utils.data.splits.parts import Dataset
-from weedling.utils.data.splits.separation import separated
+from weedling.utils.data.splits.separation import with_disjoint_splits
 from weedling.utils.errors import UserError
 
 
 def open_dataset(
-    name: str, download: bool = False, names: Sequence[str] = (), earlier: EarlierRuns = NO_MODEL
+    name: str, download: bool = False, names: Sequence[str] = (), earlier: EarlierRuns = DEFAULT_EARLIER_RUNS
 ) -> Dataset:
     """`names` are the classes to use if the YAML gives none. A resumed run passes those that it began with."""
     spec = read_spec(name)
-    return separated(_open(replace(spec, names=spec.names or list(names)), download, may_borrow=True), earlier)
+    dataset = _open(replace(spec, names=spec.names or list(names)), download, may_include=True)
+    return with_disjoint_splits(dataset, earlier)
 
 
-def _open(spec: Spec, download: bool, may_borrow: bool) -> Dataset:
+def _open(spec: DatasetSpec, download: bool, may_include: bool) -> Dataset:
+    """An entry may name another dataset's YAML, to include its photos and labels. That one may not include a third."""
     root = find_root(spec, download)
     parts: dict[str, list[Path]] = {part: [] for part in PARTS}
     folders: set[Path] = set()
-    lenders: dict[str, Dataset] = {}
-    borrowed: dict[Path, Dataset] = {}
+    included: dict[str, Dataset] = {}
+    included_photos: dict[Path, Dataset] = {}
     for part, entry in ((key, entry) for key in PARTS for entry in spec.parts[key]):
-        if names_dataset(entry):
-            if not may_borrow:
+        if is_dataset_yaml(entry):
+            if not may_include:
                 raise UserError(f"{spec.file} is used by another dataset YAML, so it can't use {entry} in turn.")
-            if entry not in lenders:
-                lender = _open(read_spec(entry, spec.file.parent), download, may_borrow=False)
-                lenders[entry] = separated(lender, NO_MODEL)
-            photos = getattr(lenders[entry], part if part in ("val", "test") else "train")
-            borrowed |= dict.fromkeys(photos, lenders[entry])
-            folders |= lenders[entry].folders
+            if entry not in included:
+                other = _open(read_spec(entry, spec.file.parent), download, may_include=False)
+                included[entry] = with_disjoint_splits(other, DEFAULT_EARLIER_RUNS)
+            photos = getattr(included[entry], part if part in ("val", "test") else "train")
+            included_photos |= dict.fromkeys(photos, included[entry])
+            folders |= included[entry].folders
         else:
             photos = _photos(entry, part, root, spec, folders)
         parts[part] += photos
-    places = _label_places(root, spec)
-    masks = _masks([photo for part in PARTS for photo in parts[part]], places, folders, root, spec)
+    label_paths = _label_paths(root, spec)
+    masks = _masks([photo for part in PARTS for photo in parts[part]], label_paths, folders, root, spec)
     parts = {part: _without(photos, masks) for part, photos in parts.items()}
-    train, unlabeled = _roles(parts)
-    own = _without(train + parts["val"] + parts["test"], borrowed)
-    found = find_labels(own, places, spec.format, spec.attribute)
-    if spec.format == "auto" and not found.sources and (example := next(iter(masks), None) or _a_mask(own, places)):
+    train, unlabeled = _labelled_and_unlabelled(parts)
+    own = _without(train + parts["val"] + parts["test"], included_photos)
+    found = find_labels(own, label_paths, spec.format, spec.attribute)
+    found_nothing = spec.format == "auto" and not found.sources
+    if found_nothing and (example := next(iter(masks), None) or _example_mask(own, label_paths)):
         warn(f"To use masks such as {example} as labels, give `format: mask` and `aliases` in the dataset YAML.")
     label_folders = dict.fromkeys(folder_of(source.file) for source in found.sources.values() if not source.entry)
     folders |= set(map(Path, label_folders)) - {root}
-    names = tuple(spec.names or _declared_names(found, label_folders, root, spec, lenders.values()))
-    labels = Labels(found, ClassResolver(names, spec.aliases, spec.ignore, spec.drop), spec, root)
-    annotations = _Borrowed(labels, borrowed) if borrowed else labels
+    names = tuple(spec.names or _declared_names(found, label_folders, root, spec, included.values()))
+    labels = LabelReader(found, ClassResolver(names, spec.aliases, spec.ignore, spec.drop), spec, root)
+    annotations = _CombinedAnnotations(labels, included_photos) if included_photos else labels
     train, unlabeled, val, test = (
         _without(list(dict.fromkeys(each)), found.copies) for each in (train, unlabeled, parts["val"], parts["test"])
     )
     return Dataset(spec, root, names, train, unlabeled, val, test, annotations, frozenset(folders))
 
 
-def _roles(parts: dict[str, list[Path]]) -> tuple[list[Path], list[Path]]:
-    """The photos whose labels may be used, and the others. Whichever key singles out some of `train` has its way."""
+def _labelled_and_unlabelled(parts: dict[str, list[Path]]) -> tuple[list[Path], list[Path]]:
+    """The photos whose labels may be used, and the photos whose labels may not.
+
+    With a `labeled` key, only its photos' labels are used. Otherwise those of `train` are, except for photos that
+    `unlabeled` lists too. If it lists all of them, they keep their labels.
+    """
     if parts["labeled"]:
         return parts["labeled"], parts["train"] + parts["unlabeled"]
     hidden = set(parts["unlabeled"])
     return [photo for photo in parts["train"] if photo not in hidden] or parts["train"], parts["unlabeled"]
 
 
-def _photos(entry: str, part: str, root: Path, spec: Spec, folders: set[Path]) -> list[Path]:
+def _photos(entry: str, part: str, root: Path, spec: DatasetSpec, folders: set[Path]) -> list[Path]:
     """An entry's photos. Its folders are added to `folders`."""
-    places, (file, _, key) = locate(entry, part, root, spec), entry.rpartition("#")
+    places, (file, _, key) = locate_entry(entry, part, root, spec), entry.rpartition("#")
     optional = part == "test" or (part == "val" and spec.from_roboflow)  # Exports name splits that they don't have.
-    if not places and names_dataset(file) and expand(file, root, spec):
-        photos = listed_in_yaml(expand(file, root, spec)[0], key, root)
+    if not places and is_dataset_yaml(file) and resolve_entry(file, root, spec):
+        photos = listed_in_yaml(resolve_entry(file, root, spec)[0], key, root)
     elif places or optional:
         photos = [photo for place in places for photo in list_photos(place, root)]
     else:
-        raise not_found(entry, part, root, spec)
+        raise missing_entry_error(entry, part, root, spec)
     if not photos and not optional:
         raise UserError(f"{spec.file}: `{part}` names {entry}, where there are no photos.")
     listed = {place for place in places if place.is_dir()}
@@ -99,17 +106,17 @@ def _without(photos: list[Path], unwanted: Collection[Path]) -> list[Path]:
     return [photo for photo in photos if photo not in unwanted] if unwanted else photos
 
 
-def _label_places(root: Path, spec: Spec) -> list[Path]:
+def _label_paths(root: Path, spec: DatasetSpec) -> list[Path]:
     places = []
     for entry in spec.labels:
-        if not (found := locate(entry, "labels", root, spec)):
-            raise not_found(entry, "labels", root, spec)
+        if not (found := locate_entry(entry, "labels", root, spec)):
+            raise missing_entry_error(entry, "labels", root, spec)
         places += found
     return places
 
 
-def _masks(files: list[Path], places: list[Path], folders: set[Path], root: Path, spec: Spec) -> set[Path]:
-    """The listed files that are masks, and so are no photos. `places` are those of `labels:`."""
+def _masks(files: list[Path], places: list[Path], folders: set[Path], root: Path, spec: DatasetSpec) -> set[Path]:
+    """The listed image files that are segmentation masks, not photos. `places` are the paths under `labels:`."""
     masks = masks_among(files, root, expected=spec.format == "mask")
     if spec.format == "mask":
         apart = tuple(f"{place}{os.sep}" for place in places if not any(f.is_relative_to(place) for f in folders))
@@ -117,15 +124,16 @@ def _masks(files: list[Path], places: list[Path], folders: set[Path], root: Path
     return masks
 
 
-def _a_mask(photos: list[Path], places: list[Path]) -> Path | None:
+def _example_mask(photos: list[Path], places: list[Path]) -> Path | None:
     """A file that may be one of the photos' masks."""
     if places:
         return next((file for place in places if place.is_dir() for file in walk(place, frozenset([".png"]))), None)
-    return next((source.file for source in beside(photos[:100], "mask").values() if source.file not in photos), None)
+    sources = per_photo_label_files(photos[:100], "mask").values()
+    return next((source.file for source in sources if source.file not in photos), None)
 
 
 def _declared_names(
-    found: FoundLabels, label_folders: Iterable[str], root: Path, spec: Spec, lenders: Iterable[Dataset]
+    found: FoundLabels, label_folders: Iterable[str], root: Path, spec: DatasetSpec, included: Iterable[Dataset]
 ) -> list[str]:
     """The classes of a dataset whose YAML has no `names`."""
     named = {*spec.ignore, *spec.drop, *(alias for aliases in spec.aliases.values() for alias in aliases)}
@@ -133,27 +141,27 @@ def _declared_names(
     if not names:
         nearest = (next(class_files(Path(folder), root, spec.file), None) for folder in label_folders)
         names = [name for listed in nearest if listed for name in listed.declared() if name not in named]
-    if not (names := names or [name for lender in lenders for name in lender.names]):
+    if not (names := names or [name for other in included for name in other.names]):
         raise UserError(f"{spec.file} has no `names`. Give the classes in a dataset YAML: `names: [crop, weed]`.")
     return list(dict.fromkeys(names))
 
 
 @dataclass(frozen=True)
-class _Borrowed:
-    """Labels of which some belong to other datasets, whose classes are matched by name."""
+class _CombinedAnnotations:
+    """A dataset's own labels, with those of the datasets that it includes. Classes are matched by name."""
 
-    own: Labels
-    lenders: dict[Path, Dataset]
+    own: LabelReader
+    dataset_of: dict[Path, Dataset]  # For each included photo
 
     def has(self, image: Path) -> bool:
-        return (self.lenders[image].annotations if image in self.lenders else self.own).has(image)
+        return (self.dataset_of[image].annotations if image in self.dataset_of else self.own).has(image)
 
     def read(self, image: Path, read_with: frozenset[Path] = frozenset()) -> LabelledPhoto:
-        if (lender := self.lenders.get(image)) is None:
+        if (other := self.dataset_of.get(image)) is None:
             return self.own.read(image, read_with)
-        record = lender.annotations.read(image, read_with)
+        record = other.annotations.read(image, read_with)
         resolved = [
-            i if i == IGNORE else self.own.classes.resolve(lender.names[i], str(lender.file)) for i in record.classes
+            i if i == IGNORE else self.own.classes.resolve(other.names[i], str(other.file)) for i in record.classes
         ]
-        kept = [place for place, index in enumerate(resolved) if index is not None]
-        return LabelledPhoto(image, record.boxes[kept], np.array([resolved[place] for place in kept], np.int64))
+        kept = [row for row, index in enumerate(resolved) if index is not None]
+        return LabelledPhoto(image, record.boxes[kept], np.array([resolved[row] for row in kept], np.int64))

@@ -1,7 +1,7 @@
 """Finding photos of the same ground: flipped, turned or shifted copies, and neighbouring video frames.
 
-Corner features vote for likely pairs through parts of their descriptors. A pair counts when enough of its features
-agree on one rotation, zoom and shift.
+Candidate pairs come from an inverted index of hashed ORB descriptors. A pair is a duplicate when RANSAC finds enough
+matches that fit one similarity transform (rotation, zoom and shift).
 """
 
 from collections.abc import Sequence
@@ -18,9 +18,9 @@ from weedling.utils.joining import equal_pairs
 from weedling.utils.parallel import threaded_map
 
 SIDE = 192
-FEATURES = 200
+ORB_FEATURES = 200
 CANDIDATES = 4
-AGREEING = 12
+MIN_INLIERS = 12
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,22 @@ class Features:
     descriptors: np.ndarray  # [N, 32] uint8
 
     def keys(self) -> np.ndarray:
-        """Ten runs of 24 bits from each descriptor, each marked with its place."""
-        runs = self.descriptors[:, :30].reshape(-1, 10, 3).astype(np.int32) @ np.array([1 << 16, 1 << 8, 1], np.int32)
-        return np.unique(runs + (np.arange(10, dtype=np.int32) << 24))
+        """Hash keys: ten 24-bit substrings of each descriptor, with the substring's number in the high bits."""
+        substrings = self.descriptors[:, :30].reshape(-1, 10, 3).astype(np.int32) @ np.array(
+            [1 << 16, 1 << 8, 1], np.int32
+        )
+        return np.unique(substrings + (np.arange(10, dtype=np.int32) << 24))
 
 
 def near_duplicates(photos: Sequence[Path], others: Sequence[Path]) -> dict[Path, Path]:
-    """Each of `photos` that shows the same ground as one of `others`, with that one."""
+    """Maps each of `photos` that shows the same ground as one of `others` to that other photo."""
     known = _unmirrored(others)
     keys = [features.keys() for features in known]
     owners, table = np.repeat(np.arange(len(keys)), [len(each) for each in keys]), np.concatenate(keys)
     order = np.argsort(table)
     owners, table = owners[order], table[order]
 
-    def twin(photo: Path) -> Path | None:
+    def find_duplicate(photo: Path) -> Path | None:
         for features in _features(photo, mirrors=(False, True)):
             key, hits = equal_pairs(features.keys(), table)
             votes = np.bincount(owners[hits], 1 / np.bincount(key)[key], len(others))
@@ -51,7 +53,7 @@ def near_duplicates(photos: Sequence[Path], others: Sequence[Path]) -> dict[Path
                     return others[index]
         return None
 
-    return {photo: other for photo, other in zip(photos, threaded_map(twin, photos), strict=True) if other}
+    return {photo: other for photo, other in zip(photos, threaded_map(find_duplicate, photos), strict=True) if other}
 
 
 def same_picture(first: Path, second: Path) -> bool:
@@ -71,13 +73,13 @@ def same_picture(first: Path, second: Path) -> bool:
 
 
 class DistinctPhotos:
-    """Photos that all show different ground."""
+    """A set of photos in which no two are near duplicates."""
 
     def __init__(self, photos: Sequence[Path]) -> None:
         self._known = _unmirrored(photos)
 
     def admit(self, photo: Path) -> bool:
-        """Add a photo, unless it shows the ground of one that is here."""
+        """Add a photo unless it is a near duplicate of one in the set. Returns whether it was added."""
         views = _features(photo, mirrors=(False, True))
         if is_new := not any(_same_ground(view, known) for view in views for known in self._known):
             self._known.append(views[0])
@@ -94,12 +96,12 @@ def _features(photo: Path, mirrors: Sequence[bool]) -> list[Features]:
         left, top, right, bottom = fitted.window
         grey = cv2.cvtColor(fitted.pixels[top:bottom, left:right], cv2.COLOR_RGB2GRAY)
     except UserError:
-        grey = np.zeros((SIDE, SIDE), np.uint8)  # It is reported when training wants its pixels.
-    return [_corners(cv2.flip(grey, 1) if mirror else grey) for mirror in mirrors]
+        grey = np.zeros((SIDE, SIDE), np.uint8)  # The unreadable file is reported later, when training decodes it.
+    return [_orb_features(cv2.flip(grey, 1) if mirror else grey) for mirror in mirrors]
 
 
-def _corners(grey: np.ndarray) -> Features:
-    finder = cv2.ORB.create(FEATURES, nlevels=2, edgeThreshold=16, fastThreshold=10, scoreType=cv2.ORB_FAST_SCORE)
+def _orb_features(grey: np.ndarray) -> Features:
+    finder = cv2.ORB.create(ORB_FEATURES, nlevels=2, edgeThreshold=16, fastThreshold=10, scoreType=cv2.ORB_FAST_SCORE)
     if min(grey.shape) > 32:
         corners, descriptors = finder.detectAndCompute(grey, None)
         if corners:
@@ -108,12 +110,12 @@ def _corners(grey: np.ndarray) -> Features:
 
 
 def _same_ground(first: Features, second: Features) -> bool:
-    if min(len(first.points), len(second.points)) < AGREEING:
+    if min(len(first.points), len(second.points)) < MIN_INLIERS:
         return False
     matches = cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match(first.descriptors, second.descriptors)
     pairs = np.array([(match.queryIdx, match.trainIdx) for match in matches if match.distance < 56])
-    if len(pairs) < AGREEING:
+    if len(pairs) < MIN_INLIERS:
         return False
     points = first.points[pairs[:, 0]], second.points[pairs[:, 1]]
-    motion, agree = cv2.estimateAffinePartial2D(*points, ransacReprojThreshold=3, maxIters=300)
-    return motion is not None and agree.sum() >= AGREEING and 0.5 < np.hypot(*motion[:, 0]) < 2
+    motion, inliers = cv2.estimateAffinePartial2D(*points, ransacReprojThreshold=3, maxIters=300)
+    return motion is not None and inliers.sum() >= MIN_INLIERS and 0.5 < np.hypot(*motion[:, 0]) < 2

@@ -7,38 +7,39 @@ from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote, urlsplit
 
 from weedling.utils.console import say
-from weedling.utils.data.spec import Archive, Spec
-from weedling.utils.download import download, matches
+from weedling.utils.data.spec import Archive, DatasetSpec
+from weedling.utils.download import download, has_checksum
 from weedling.utils.errors import UserError
 from weedling.utils.optional import require
 
 MAX_MEMBERS = 2_000_000
-PACKED = (".zip", ".7z", ".tar", ".gz", ".tgz", ".bz2", ".xz")
+ARCHIVE_SUFFIXES = (".zip", ".7z", ".tar", ".gz", ".tgz", ".bz2", ".xz")
 
 
-def missing_data(spec: Spec, root: Path) -> UserError:
-    assert spec.origin
+def missing_data_error(spec: DatasetSpec, root: Path) -> UserError:
+    info = spec.download_info
+    assert info
     expected = next(entry for part in ("train", "labeled", "val") for entry in spec.parts[part]).partition("#")[0]
-    automatic = ", or add --download" if spec.origin.archives and not _occupied(root) else ""
+    automatic = ", or add --download" if info.archives and not _occupied(root) else ""
     return UserError(
-        f"The data of {spec.file.name} is not in {root}. Get it from {spec.origin.page} (size: {spec.origin.size}; "
-        f"licence: {spec.origin.licence}) and unpack it so that {root / expected} exists{automatic}."
+        f"The data of {spec.file.name} is not in {root}. Get it from {info.page} (size: {info.size}; "
+        f"licence: {info.licence}) and unpack it so that {root / expected} exists{automatic}."
     )
 
 
-def fetch(spec: Spec, root: Path) -> None:
-    """Fill `root`, which appears only once it is whole. Archives are kept beside it, and one found there is used."""
-    assert spec.origin
-    if _occupied(root) or not spec.origin.archives:
+def fetch(spec: DatasetSpec, root: Path) -> None:
+    """Download and unpack into `root`, which is created only on success. Archives are kept beside it, and reused."""
+    assert spec.download_info
+    if _occupied(root) or not spec.download_info.archives:
         return
-    say(f"Fetching {spec.file.stem} ({spec.origin.size}). Its licence: {spec.origin.licence}.")
-    files = [root.parent / _file_name(archive) for archive in spec.origin.archives]
+    say(f"Fetching {spec.file.stem} ({spec.download_info.size}). Its licence: {spec.download_info.licence}.")
+    files = [root.parent / _file_name(archive) for archive in spec.download_info.archives]
     if any(file.suffix == ".7z" for file in files):
         require("py7zr", f"Unpacking {spec.file.stem}")
-    for archive, file in zip(spec.origin.archives, files, strict=True):
+    for archive, file in zip(spec.download_info.archives, files, strict=True):
         if not file.exists():
             download(archive.url, file, archive.checksum)
-        elif archive.checksum and not matches(file, archive.checksum):
+        elif archive.checksum and not has_checksum(file, archive.checksum):
             raise UserError(f"{file} doesn't match its checksum, {archive.checksum}. Remove it and run again.")
     if files[0].suffix == ".rar":
         raise UserError(f"The RAR files are downloaded. Unpack them with: unrar x {files[0]} {root}/")
@@ -61,7 +62,7 @@ def fetch(spec: Spec, root: Path) -> None:
 def unpack(file: Path, folder: Path) -> None:
     """Every member is checked before any is written."""
     try:
-        if file.suffix not in PACKED:
+        if file.suffix not in ARCHIVE_SUFFIXES:
             shutil.copy(file, folder)
         elif file.suffix == ".zip":
             with zipfile.ZipFile(file) as zipped:
@@ -105,7 +106,7 @@ def _damaged(file: Path, error: Exception) -> UserError:
 def _check(file: Path, folder: Path, members: list[tuple[str, int, bool]]) -> None:
     """Members are (name, bytes, whether it is a plain file or folder)."""
     for name, _, plain in members:
-        path = PureWindowsPath(name)  # Which reads both kinds of slash
+        path = PureWindowsPath(name)  # It accepts both kinds of slash.
         if not plain or path.anchor or ".." in path.parts:
             raise UserError(f"{file} is refused: its member {name!r} is a link, or leads out of the dataset's folder.")
     if len(members) > MAX_MEMBERS:

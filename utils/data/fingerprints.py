@@ -23,7 +23,7 @@ def fingerprint(file: Path) -> int | None:
 
 
 def fingerprints(files: Iterable[Path]) -> frozenset[int]:
-    """Of the files that can be read."""
+    """The fingerprints of those files that can be read."""
     return frozenset(value for value in map(fingerprint, files) if value is not None)
 
 

@@ -1,28 +1,29 @@
-"""Finding the photos that a folder, a list file or a list of them stands for."""
+"""Lists the photos in a folder, a list file or a YAML list."""
 
 import itertools
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from weedling.utils.data.paths import local_path, on_foreign_drive, relocations
+from weedling.utils.data.paths import local_path, on_foreign_drive, relocation_candidates
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text
 from weedling.utils.imaging.decoding import SUFFIXES
 from weedling.utils.yamls import read_yaml
 
-LITTER = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+SYSTEM_FILES = ("thumbs.db", ".ds_store", "desktop.ini")
 
 
 def walk(folder: Path, suffixes: frozenset[str] = SUFFIXES) -> Iterator[Path]:
-    """The files with these suffixes in a folder and below, sorted, without hidden files and system litter."""
+    """The files with these suffixes in a folder and below, sorted, without hidden files and system folders."""
     seen, endings = set(), tuple(suffixes)
     for parent, folders, files in os.walk(folder, onerror=_refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in seen:  # A link that leads back.
+        if (real := os.path.realpath(parent)) in seen:  # A symbolic link to a folder that was already visited
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in LITTER)
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in SYSTEM_FOLDERS)
         here = Path(parent)
         for name in sorted(files):
             if not name.startswith(".") and name.lower().endswith(endings):
@@ -42,7 +43,7 @@ def list_photos(source: Path, root: Path | None = None, suffixes: frozenset[str]
         return [source]
     if source.suffix.lower() not in (".txt", ".csv", ".lst", ".list", ""):
         raise UserError(f"{source} is not a folder, a .txt list of photos, or a photo ({' '.join(sorted(suffixes))}).")
-    finder = _Finder(source, root or source.parent)
+    finder = _ListResolver(source, root or source.parent)
     entries = (
         (number, line.strip().strip("\ufeff\"'")) for number, line in enumerate(read_text(source).split("\n"), 1)
     )
@@ -56,26 +57,17 @@ def listed_in_yaml(file: Path, key: str, root: Path) -> list[Path]:
     entries = read_yaml(file, as_text=True).get(key)
     if not isinstance(entries, list):
         raise UserError(f"{file} has no list called `{key}`.")
-    finder = _Finder(file, root)
+    finder = _ListResolver(file, root)
     return [finder.find(str(entry), f"`{key}`") for entry in entries]
 
 
 def _names_a_file(entry: str) -> bool:
     name = entry.replace("\\", "/").rpartition("/")[2]
-    return (
-        bool(entry)
-        and not entry.startswith("# ")
-        and not name.startswith("._")
-        and name.lower()
-        not in (
-            "thumbs.db",
-            ".ds_store",
-            "desktop.ini",
-        )
-    )
+    is_system_file = name.startswith("._") or name.lower() in SYSTEM_FILES
+    return bool(entry) and not entry.startswith("# ") and not is_system_file
 
 
-class _Finder:
+class _ListResolver:
     """Finds a list's entries on disk."""
 
     def __init__(self, source: Path, root: Path) -> None:
@@ -86,7 +78,7 @@ class _Finder:
         where = f"{self.source}, {place}"
         bases = dict.fromkeys((self.source.parent, self.root))
         written = (local_path(entry, base, where) for base in bases if not on_foreign_drive(entry))
-        moved = (photo for base in bases for photo in relocations(entry, base, where, is_file=True))
+        moved = (photo for base in bases for photo in relocation_candidates(entry, base, where, is_file=True))
         for photo in itertools.chain(written, moved):
             if photo.is_file():
                 return photo

@@ -5,59 +5,59 @@ import os
 from pathlib import Path
 
 from weedling.utils.console import say
-from weedling.utils.data.paths import local_path, matching, on_foreign_drive, relocations
-from weedling.utils.data.spec import SHIPPED, Spec
+from weedling.utils.data.paths import glob_paths, local_path, on_foreign_drive, relocation_candidates
+from weedling.utils.data.spec import BUILTIN_DATASETS, DatasetSpec
 from weedling.utils.errors import UserError
 
 
-def find_root(spec: Spec, download: bool) -> Path:
+def find_root(spec: DatasetSpec, download: bool) -> Path:
     """The folder that entries are relative to. With `download`, a missing published dataset is fetched."""
-    shipped, beside = spec.file.resolve().parent == SHIPPED, Path(os.path.abspath(spec.file.parent))
-    if on_foreign_drive(spec.path) and _holding_data(spec, [beside]):
+    is_builtin, beside = spec.file.resolve().parent == BUILTIN_DATASETS, Path(os.path.abspath(spec.file.parent))
+    if on_foreign_drive(spec.path) and _first_root_with_data(spec, [beside]):
         say(f"{spec.file}: there is no {spec.path}, so the data beside the YAML is used.")
         return beside
-    if shipped:
+    if is_builtin:
         bases = [Path(os.environ.get("WEEDLING_DATASETS") or "datasets"), Path("../datasets"), Path()]
     else:  # YOLOv5 reads `path` against the folder that it runs in.
         bases = [spec.file.parent, Path()] if spec.path else [spec.file.parent]
     roots = [local_path(spec.path, base, spec.file) for base in bases]
-    if found := _holding_data(spec, roots):
+    if found := _first_root_with_data(spec, roots):
         return found
-    if not shipped and not spec.origin and not roots[0].exists():
-        moved = [folder for folder in relocations(spec.path, beside, spec.file) if folder.is_dir()]
-        if found := _holding_data(spec, [*moved, beside]):
+    if not is_builtin and not spec.download_info and not roots[0].exists():
+        moved = [folder for folder in relocation_candidates(spec.path, beside, spec.file) if folder.is_dir()]
+        if found := _first_root_with_data(spec, [*moved, beside]):
             say(f"{spec.file}: there is no {roots[0]}, so the data in {found} is used.")
             return found
-    if not spec.origin:
+    if not spec.download_info:
         return roots[0]
-    from weedling.utils.data.fetching import fetch, missing_data
+    from weedling.utils.data.fetching import fetch, missing_data_error
 
     if download:
         fetch(spec, roots[0])
-    if found := _holding_data(spec, roots):
+    if found := _first_root_with_data(spec, roots):
         return found
-    raise missing_data(spec, roots[0])
+    raise missing_data_error(spec, roots[0])
 
 
-def expand(entry: str, root: Path, spec: Spec) -> list[Path]:
-    """The files and folders that an entry names. `*` and `**` are wildcards, and `a | b` is a, or failing that b.
+def resolve_entry(entry: str, root: Path, spec: DatasetSpec) -> list[Path]:
+    """The files and folders that an entry names. `*` and `**` are wildcards. `a | b` means b if a is missing.
 
     If there are none, the entry may have been written for another machine or working folder, as Roboflow's are.
     """
-    moved = (path for path in relocations(entry, root, spec.file) if path.exists())
+    moved = (path for path in relocation_candidates(entry, root, spec.file) if path.exists())
     return _as_written(entry, root, spec) or list(itertools.islice(moved, 1))
 
 
-def locate(entry: str, key: str, root: Path, spec: Spec) -> list[Path]:
-    """As `expand`, but says when another path is used than the one written."""
+def locate_entry(entry: str, key: str, root: Path, spec: DatasetSpec) -> list[Path]:
+    """Like `resolve_entry`, but tells the user when the path that is used is not the one in the YAML."""
     if places := _as_written(entry, root, spec):
         return places
-    if places := expand(entry, root, spec):
+    if places := resolve_entry(entry, root, spec):
         say(f"{spec.file}: there is no {entry}, so `{key}` is {places[0]}.")
     return places
 
 
-def _as_written(entry: str, root: Path, spec: Spec) -> list[Path]:
+def _as_written(entry: str, root: Path, spec: DatasetSpec) -> list[Path]:
     for choice in map(str.strip, entry.split(" | ")):
         if on_foreign_drive(choice):
             continue
@@ -67,26 +67,28 @@ def _as_written(entry: str, root: Path, spec: Spec) -> list[Path]:
         for candidate in (beside, path) if spec.from_roboflow else (path, beside):
             if candidate.exists():
                 return [candidate]
-        if "*" in choice and (matches := matching(path)):
+        if "*" in choice and (matches := glob_paths(path)):
             return matches
     return []
 
 
-def not_found(entry: str, part: str, root: Path, spec: Spec) -> UserError:
+def missing_entry_error(entry: str, part: str, root: Path, spec: DatasetSpec) -> UserError:
     return UserError(f"{spec.file}: `{part}` names {entry}, but there is no {local_path(entry, root, spec.file)}.")
 
 
-def names_dataset(entry: str) -> bool:
+def is_dataset_yaml(entry: str) -> bool:
     return entry.lower().endswith((".yaml", ".yml"))
 
 
-def _holding_data(spec: Spec, roots: list[Path]) -> Path | None:
+def _first_root_with_data(spec: DatasetSpec, roots: list[Path]) -> Path | None:
     """An archive is often unpacked into a folder of its own, so a published dataset may lie one folder deeper."""
-    entries = [entry for part in ("train", "labeled", "val") for entry in spec.parts[part] if not names_dataset(entry)]
+    entries = [
+        entry for part in ("train", "labeled", "val") for entry in spec.parts[part] if not is_dataset_yaml(entry)
+    ]
     entries += [entry.partition("#")[0] for entry in entries]
     for root in roots:
-        inner = sorted(root.glob("*/")) if spec.origin and spec.path else []
+        inner = sorted(root.glob("*/")) if spec.download_info and spec.path else []
         for folder in (root, *inner):
-            if not entries or any(expand(entry, folder, spec) for entry in entries):
+            if not entries or any(resolve_entry(entry, folder, spec) for entry in entries):
                 return folder
     return None

@@ -33,10 +33,10 @@ def is_absolute(entry: str) -> bool:
     return bool(re.match(r"([A-Za-z]:)?[\\/]|~", entry))
 
 
-def relocations(entry: str, base: Path, where: object, is_file: bool = False) -> Iterator[Path]:
-    """Where a path that was written for another machine or working folder may lead below `base`, longest match first.
+def relocation_candidates(entry: str, base: Path, where: object, is_file: bool = False) -> Iterator[Path]:
+    """Candidates below `base` for a path that was written for another machine or working folder, longest first.
 
-    What is kept must still say which photos are meant, so flight1/images is never shortened to images.
+    Leading folders are dropped only while the rest identifies the photos: flight1/images never becomes images.
     """
     parts = [part for part in entry.replace("\\", "/").split("/") if part not in ("", ".")]
     for cut in range(1, len(parts)):
@@ -50,6 +50,6 @@ def relocations(entry: str, base: Path, where: object, is_file: bool = False) ->
             yield local_path("/".join(kept), base, where)
 
 
-def matching(pattern: Path) -> list[Path]:
-    """What a path stands for, sorted, when `*` and `**` are its only wildcards. Brackets are part of a name."""
+def glob_paths(pattern: Path) -> list[Path]:
+    """Sorted glob matches. Only `*` and `**` are wildcards, so a name may contain brackets."""
     return [Path(match) for match in sorted(glob.glob(glob.escape(str(pattern)).replace("[*]", "*"), recursive=True))]

@@ -1,4 +1,4 @@
-"""What later runs and the other scripts take from a training run's folder."""
+"""Reads a training run's folder: its weights, lists of photos and dataset."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from weedling.utils.yamls import read_yaml
 
 RUNS = Path("runs/train")
 PHOTO_LISTS = ("labeled.txt", "unlabeled.txt", "val.txt")
-PHOTOS = "photos.json"
+PHOTOS_FILE = "photos.json"
 
 
 def chosen_weights(weights: str | None) -> str:
@@ -82,5 +82,5 @@ def relocated(path: Path, old_folder: Path, new_folder: Path) -> Path:
 
 
 def _folder_when_trained(run: Path) -> Path:
-    record = read_record(run / PHOTOS) if (run / PHOTOS).exists() else {}
+    record = read_record(run / PHOTOS_FILE) if (run / PHOTOS_FILE).exists() else {}
     return Path(record.get("folder", run.resolve()))

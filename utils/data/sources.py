@@ -1,4 +1,4 @@
-"""What a --source of files stands for, and the names that its results get."""
+"""Lists the files of a --source, and names their outputs."""
 
 import os
 from collections import Counter
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from weedling.utils.data.listing import list_photos
-from weedling.utils.data.paths import matching
+from weedling.utils.data.paths import glob_paths
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.decoding import SUFFIXES
 from weedling.utils.imaging.video import VIDEO_SUFFIXES
@@ -18,7 +18,7 @@ def list_media(source: Path) -> list[Path]:
     """The photos and videos of a file, a folder, a list or a pattern."""
     whole = Path(os.path.abspath(source))
     if "*" in str(source) and not source.exists():
-        files = [file for file in matching(whole) if file.suffix.lower() in MEDIA]
+        files = [file for file in glob_paths(whole) if file.suffix.lower() in MEDIA]
     else:
         files = list_photos(whole, suffixes=MEDIA)
     if not files:

@@ -1,4 +1,4 @@
-"""What a dataset YAML says, checked. docs/datasets.md describes each key."""
+"""Parses and validates a dataset YAML. docs/datasets.md describes each key."""
 
 import difflib
 import math
@@ -12,7 +12,7 @@ from weedling.utils.errors import UserError
 from weedling.utils.files import PACKAGE, read_text
 from weedling.utils.yamls import find_yaml, read_layered
 
-SHIPPED = PACKAGE / "data"
+BUILTIN_DATASETS = PACKAGE / "data"
 PARTS = ("train", "labeled", "unlabeled", "val", "test")
 SPELLINGS = {"labelled": "labeled", "unlabelled": "unlabeled", "valid": "val", "validation": "val"}
 CHOICES = {
@@ -34,7 +34,7 @@ class Archive:
 
 
 @dataclass(frozen=True)
-class Origin:
+class DownloadInfo:
     """Where a published dataset comes from."""
 
     page: str
@@ -44,44 +44,54 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Spec:
+class DatasetSpec:
     file: Path
     path: str
-    parts: dict[str, list[str]]
+    parts: dict[str, list[str]]  # The entries under train, val and the other PARTS
     names: list[str]
-    labels: list[str]
+    labels: list[str]  # Folders and files of annotations
     format: str
-    missing: str  # What a photo without labels is
-    empty: str | None  # What a photo with empty labels is
-    attribute: str | None
-    min_area: float
-    max_gap: float | None  # None depends on each mask
+    missing: str  # How a photo with no label file is treated: as unlabeled or as background
+    empty: str | None  # The same for a photo whose label file is empty
+    attribute: str | None  # The VIA region attribute that holds the class
+    min_area: float  # Pixels. Smaller plants in a mask become ignored regions.
+    max_gap: float | None  # Pixels between mask patches of one plant. None chooses it for each mask.
     keypoint_values: int  # How many numbers follow the box in a YOLO pose row, or 0 if that isn't stated
     aliases: dict[str, list[str]]
     ignore: list[str]
     drop: list[str]
     val_share: float
-    group: str
+    group: str  # How photos are grouped for a validation split
     split_seed: str
-    origin: Origin | None
-    folds: str | None
+    download_info: DownloadInfo | None
+    folds: str | None  # The file of COCO's standard labelled subsets
     synthetic: bool
     crops: list[str] | None  # The classes not to spray
     from_roboflow: bool
 
 
-def read_spec(name: str, *folders: Path) -> Spec:
-    """A folder stands for the data.yaml or obj.data in it, or else for its photos."""
+def read_spec(name: str, *folders: Path) -> DatasetSpec:
+    """`name` is a YAML file, the name of one in `folders` or data/, or a folder."""
+    file, given = _read_values(name, folders)
+    return _build_spec(_YamlSection(file, _with_checked_keys(given, file)))
+
+
+def _read_values(name: str, folders: tuple[Path, ...]) -> tuple[Path, dict[str, Any]]:
+    """For a folder, the data.yaml or obj.data in it is read. Without either, its photos are the training set."""
     folder = Path(os.path.abspath(os.path.expanduser(name)))
-    named = any((place / f"{name}{suffix}").is_file() for place in (*folders, SHIPPED) for suffix in ("", ".yaml"))
+    named = any(
+        (place / f"{name}{suffix}").is_file() for place in (*folders, BUILTIN_DATASETS) for suffix in ("", ".yaml")
+    )
     is_folder = folder.is_dir() and not named
-    given: dict[str, Any]
     inside = [folder / each for each in ("data.yaml", "obj.data") if (folder / each).is_file()]
     if is_folder and not inside:
-        file, given = folder, {"train": folder.name}
-    else:
-        file = inside[0] if is_folder else find_yaml(name, *folders, SHIPPED).absolute()
-        given = _read_darknet(file) if file.suffix == ".data" else read_layered(file, SHIPPED, as_text=True)
+        return folder, {"train": folder.name}
+    file = inside[0] if is_folder else find_yaml(name, *folders, BUILTIN_DATASETS).absolute()
+    return file, _read_darknet(file) if file.suffix == ".data" else read_layered(file, BUILTIN_DATASETS, as_text=True)
+
+
+def _with_checked_keys(given: dict[str, Any], file: Path) -> dict[str, Any]:
+    """Normalise the keys' spelling and drop empty values. Other tools' keys are allowed, but likely typos are not."""
     values = {
         SPELLINGS.get(key.lower(), key.lower()): v for key, v in given.items() if v not in ("", "null", "~", "None")
     }
@@ -95,11 +105,16 @@ def read_spec(name: str, *folders: Path) -> Spec:
     for key, choices in CHOICES.items():
         if values.setdefault(key, choices[0]) not in choices:
             raise UserError(f"{file}: `{key}` is {values[key]!r}. Make it one of {', '.join(filter(None, choices))}.")
-    fields = _Fields(file, values)
+    return values
+
+
+def _build_spec(fields: "_YamlSection") -> DatasetSpec:
+    file, values = fields.file, fields.values
+    default_drop = ["0"] if values["format"] == "mask" else []  # 0 is a mask's background.
     split, aliases = fields.section("split"), fields.section("aliases")
     if unknown := split.values.keys() - {"val", "group", "seed"}:
         raise UserError(f"{file}: `split` takes val, group and seed, not {unknown.pop()}.")
-    spec = Spec(
+    spec = DatasetSpec(
         file=file,
         path=fields.text("path") or "",
         parts={part: fields.texts(part) for part in PARTS},
@@ -114,11 +129,11 @@ def read_spec(name: str, *folders: Path) -> Spec:
         keypoint_values=_keypoint_values(fields),
         aliases={name: aliases.texts(name) for name in aliases.values},
         ignore=fields.texts("ignore"),
-        drop=fields.texts("drop") or ["0"] * (values["format"] == "mask"),
+        drop=fields.texts("drop") or default_drop,
         val_share=split.number("val", 0.2),
         group=split.text("group") or "auto",
         split_seed=split.text("seed") or "0",
-        origin=_origin(fields),
+        download_info=_download_info(fields),
         folds=fields.text("folds"),
         synthetic=(fields.text("synthetic") or "").lower() == "true",
         crops=fields.texts("crops") if "crops" in values else None,
@@ -141,7 +156,7 @@ def _read_darknet(file: Path) -> dict[str, Any]:
     }
 
 
-def _keypoint_values(fields: "_Fields") -> int:
+def _keypoint_values(fields: "_YamlSection") -> int:
     shape = fields.texts("kpt_shape")
     if shape and not (len(shape) == 2 and shape[0].isdecimal() and shape[1] in ("2", "3")):
         raise UserError(f"{fields.file}: `kpt_shape` is the number of keypoints and of values in each, such as [1, 3].")
@@ -149,14 +164,16 @@ def _keypoint_values(fields: "_Fields") -> int:
 
 
 @dataclass(frozen=True)
-class _Fields:
+class _YamlSection:
+    """Typed access to one mapping of the YAML, whose scalars are all read as text."""
+
     file: Path
     values: dict[str, Any]
 
-    def section(self, key: str) -> "_Fields":
+    def section(self, key: str) -> "_YamlSection":
         if not isinstance(value := self.values.get(key) or {}, dict):
             raise UserError(f"{self.file}: `{key}` should hold `key: value` lines.")
-        return _Fields(self.file, value)
+        return _YamlSection(self.file, value)
 
     def text(self, key: str) -> str | None:
         if not isinstance(value := self.values.get(key), str | None):
@@ -177,7 +194,7 @@ class _Fields:
             raise UserError(f"{self.file}: `{key}` should be a number.") from None
 
 
-def _names(fields: _Fields) -> list[str]:
+def _names(fields: _YamlSection) -> list[str]:
     names = fields.values.get("names", [])
     if isinstance(names, dict):
         by_index = {key.removesuffix(".0"): name for key, name in names.items()}
@@ -186,7 +203,7 @@ def _names(fields: _Fields) -> list[str]:
         names = [by_index[str(index)] for index in range(len(names))]
     if isinstance(names, str) and "," in names:
         raise UserError(f"{fields.file}: put `names` in square brackets: [{names}].")
-    names = _Fields(fields.file, {"names": names}).texts("names")
+    names = _YamlSection(fields.file, {"names": names}).texts("names")
     count = fields.number("nc", len(names))
     if not names and 0 < count <= 10_000:
         return [f"class{index}" for index in range(int(count))]
@@ -198,13 +215,13 @@ def _names(fields: _Fields) -> list[str]:
     return names
 
 
-def _origin(fields: _Fields) -> Origin | None:
+def _download_info(fields: _YamlSection) -> DownloadInfo | None:
     """YOLOv5's `download` key may hold a URL, which is used, or a script, which is never run."""
     source, link = fields.section("source"), fields.values.get("download")
     files = source.values.get("files") or ([link] if re.fullmatch(r"https?://\S+", str(link)) else [])
     archives = []
     for entry in files if isinstance(files, list) else [files]:
-        one = _Fields(fields.file, entry if isinstance(entry, dict) else {"url": entry})
+        one = _YamlSection(fields.file, entry if isinstance(entry, dict) else {"url": entry})
         url, checksum = one.text("url") or "", one.text("checksum")
         if not re.match("https?://", url) or not re.fullmatch(r"((md5|sha1|sha256):[0-9a-fA-F]+)?", checksum or ""):
             raise UserError(
@@ -214,4 +231,4 @@ def _origin(fields: _Fields) -> Origin | None:
     if not archives and not source.values:
         return None
     page, size, licence = (source.text(key) or "unknown" for key in ("page", "size", "licence"))
-    return Origin(archives[0].url if archives and page == "unknown" else page, size, licence, tuple(archives))
+    return DownloadInfo(archives[0].url if archives and page == "unknown" else page, size, licence, tuple(archives))

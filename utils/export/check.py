@@ -16,23 +16,25 @@ from weedling.utils.inference.backends import Backend, open_backend, predict
 from weedling.utils.inference.detector import Detector
 from weedling.utils.predictions import Predictions
 
-LIKELIEST = 20  # Rows a photo whose boxes are compared
+TOP_ROWS = 20  # The boxes of this many of a photo's most confident predictions are compared.
 
 
 @dataclass(frozen=True)
 class Difference:
     pixels: float  # The largest, in any box's centre or size
     score: float  # The largest, in any row
-    typical_share: float  # The median among the likeliest rows, as a share of the box's size
-    typical_score: float
+    median_box_error: float  # The median among the top rows, as a fraction of the box's size
+    median_score_error: float
 
     def within(self, precision: str) -> bool:
-        """Rounding to 8 or 16 bits may move a few rows a long way, so there the typical row is judged."""
+        """Rounding to 8 or 16 bits may move a few rows a long way, so those are judged by the median."""
         if precision == "fp32":
             return self.pixels <= 0.5 and self.score <= 0.002
         share, score = (0.01, 0.01) if precision == "fp16" else (0.15, 0.15)
         return (
-            self.typical_share <= share and self.typical_score <= score and bool(np.isfinite(self.pixels + self.score))
+            self.median_box_error <= share
+            and self.median_score_error <= score
+            and bool(np.isfinite(self.pixels + self.score))
         )
 
     def __str__(self) -> str:
@@ -66,7 +68,7 @@ def compare(expected: np.ndarray, rows: np.ndarray) -> Difference:
     """Both are [B, priors, 5 + C]."""
     wanted, got = Predictions(expected), Predictions(rows)
     scores, other = wanted.confidences.max(2), got.confidences.max(2)
-    best = np.arange(len(rows))[:, None], np.argsort(-scores, 1)[:, :LIKELIEST]
+    best = np.arange(len(rows))[:, None], np.argsort(-scores, 1)[:, :TOP_ROWS]
     moved, changed = np.abs(wanted.boxes - got.boxes).max(2), np.abs(scores - other)
     shares = moved[best] / np.maximum(wanted.boxes[best][..., 2:].max(2), 1)
     return Difference(*map(float, (moved[best].max(), changed.max(), np.median(shares), np.median(changed[best]))))

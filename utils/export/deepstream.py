@@ -9,7 +9,7 @@ from weedling.utils.inference.nms import NmsSettings
 
 
 def write_deepstream_files(model: Path, info: ModelInfo) -> str:
-    """Returns what the user needs to know of them.
+    """Write the configuration and the labels file. Returns instructions for the user.
 
     DeepStream loads the engine that its configuration names without comparing it with the ONNX file, and saves every
     engine that it builds under one name. So the name in the configuration holds the ONNX file's checksum.

@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 
 from weedling.utils.errors import UserError
-from weedling.utils.export.graph import INPUT, body
+from weedling.utils.export.graph import INPUT, network_nodes
 from weedling.utils.files import user_cache, write_atomic
 from weedling.utils.inference.checksums import add_checksums
 from weedling.utils.inference.cuda import Gpu
@@ -19,7 +19,7 @@ from weedling.utils.inference.tensorrt import import_tensorrt, logger, metadata_
 
 
 class EngineBuilder:
-    """Making one fails, with the reason, where there is no TensorRT or no GPU."""
+    """The constructor raises `UserError` if there is no TensorRT or no GPU."""
 
     def __init__(self, device: str, workspace: float, cache: str | None, max_batch: int) -> None:
         self.trt = import_tensorrt()
@@ -28,7 +28,7 @@ class EngineBuilder:
         own = re.sub(r"[^\w.]+", "-", f"{self.gpu.name} {self.trt.__version__}.timing")
         self.cache = Path(cache) if cache else user_cache() / "tensorrt" / own
 
-    def build(self, model: onnx.ModelProto, info: ModelInfo, file: Path, source: str) -> None:
+    def build(self, model: onnx.ModelProto, info: ModelInfo, file: Path, weights_sha256: str) -> None:
         """Write a bare engine, and its metadata beside it."""
         if any(tensor.data_type == onnx.TensorProto.UINT8 for tensor in model.graph.initializer):
             raise UserError("This INT8 graph is for processors. Give --weights the FP32 one, with --int8 and --source.")
@@ -65,7 +65,7 @@ class EngineBuilder:
             )
         write_atomic(file, memoryview(engine))
         info.save(metadata_file(file), tensorrt=trt.__version__, gpu=self.gpu.name, max_batch=self.max_batch)
-        add_checksums(metadata_file(file), [file], source)
+        add_checksums(metadata_file(file), [file], weights_sha256)
         write_atomic(self.cache, memoryview(config.get_timing_cache().serialize()))
 
     def _set_precision(self, network: Any, config: Any, model: onnx.ModelProto, precision: str) -> None:
@@ -73,7 +73,7 @@ class EngineBuilder:
         trt = self.trt
         config.set_flag(trt.BuilderFlag.INT8 if precision == "int8" else trt.BuilderFlag.FP16)
         config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-        decoding = {node.name for node in model.graph.node} - {node.name for node in body(model)}
+        decoding = {node.name for node in model.graph.node} - {node.name for node in network_nodes(model)}
         for layer in map(network.get_layer, range(network.num_layers)):
             outputs = [layer.get_output(index) for index in range(layer.num_outputs)]
             quantising = layer.type in (trt.LayerType.QUANTIZE, trt.LayerType.DEQUANTIZE)

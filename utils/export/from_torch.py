@@ -17,7 +17,7 @@ from weedling.utils.inference.info import ModelInfo
 from weedling.utils.predictions import Predictions
 
 
-class Exported(nn.Module):
+class ExportWrapper(nn.Module):
     """The detector, with its output as the chosen consumer reads it."""
 
     def __init__(self, model: Model, layout: str) -> None:
@@ -64,16 +64,16 @@ def trace_onnx(model: Model, info: ModelInfo, opset: int, tiles_apart: bool, any
     return graph
 
 
-def write_torchscript(model: Model, info: ModelInfo, file: Path, source: str) -> None:
-    metadata = info.metadata() | {"shape": [info.batch, 3, *info.shape], "source": source}
+def write_torchscript(model: Model, info: ModelInfo, file: Path, weights_sha256: str) -> None:
+    metadata = info.metadata() | {"shape": [info.batch, 3, *info.shape], "source": weights_sha256}
     with _tracing(model, info) as (network, example):
         traced = torch.jit.trace(network, example, check_trace=False)
         traced.save(str(file), _extra_files={"config.txt": json.dumps(metadata)})
 
 
 @contextlib.contextmanager
-def _tracing(model: Model, info: ModelInfo) -> Iterator[tuple[Exported, Tensor]]:
-    network = Exported(model, info.layout).eval()
+def _tracing(model: Model, info: ModelInfo) -> Iterator[tuple[ExportWrapper, Tensor]]:
+    network = ExportWrapper(model, info.layout).eval()
     if info.fixed:
         network.model.head.fix_shape(*info.shape)
     with warnings.catch_warnings(), torch.no_grad():

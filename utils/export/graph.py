@@ -25,11 +25,12 @@ def read_graph(file: Path) -> tuple[onnx.ModelProto, ModelInfo]:
     return model, ModelInfo.from_metadata({entry.key: entry.value for entry in model.metadata_props}, file)
 
 
-def write_graph(model: onnx.ModelProto, file: Path, source: str) -> None:
-    """With its checksum, and `source`: the SHA-256 of the weights that it was exported from."""
+def write_graph(model: onnx.ModelProto, file: Path, weights_sha256: str) -> None:
+    """Save the graph. Its metadata gets its own checksum, and that of the weights that it was exported from."""
     onnx.checker.check_model(model)
     helper.set_model_props(
-        model, {"checksum": BLANK, "source": source} | {entry.key: entry.value for entry in model.metadata_props}
+        model,
+        {"checksum": BLANK, "source": weights_sha256} | {entry.key: entry.value for entry in model.metadata_props},
     )
     write_atomic(file, with_checksum(model.SerializeToString()))
 
@@ -43,7 +44,7 @@ def with_metadata(model: onnx.ModelProto, info: ModelInfo) -> onnx.ModelProto:
     return model
 
 
-def body(model: onnx.ModelProto) -> list[onnx.NodeProto]:
+def network_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """The nodes from the input to the head's convolutions. The others decode boxes, and always stay in FP32."""
     from_input, nodes = {INPUT}, []
     for node in model.graph.node:
@@ -60,15 +61,15 @@ def body(model: onnx.ModelProto) -> list[onnx.NodeProto]:
 
 
 def last_convolutions(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The head's, among the body's nodes."""
+    """The head's output convolutions: those of `nodes` whose output no other of them reads."""
     read = {name for node in nodes for name in node.input}
     return [node for node in nodes if node.output[0] not in read]
 
 
 def to_half(original: onnx.ModelProto, info: ModelInfo) -> tuple[onnx.ModelProto, ModelInfo]:
-    """The body in FP16, with its weights, constants and casts. The input, the output and box decoding stay FP32."""
+    """Convert the network's weights, constants and casts to FP16. The input, output and box decoding stay FP32."""
     model = onnx.shape_inference.infer_shapes(original)
-    graph, nodes = model.graph, body(model)
+    graph, nodes = model.graph, network_nodes(model)
     floats = {v.name for v in (*graph.input, *graph.value_info) if v.type.tensor_type.elem_type == TensorProto.FLOAT}
     constants = {name: tensor for name, tensor in _constants(graph).items() if tensor.data_type == TensorProto.FLOAT}
     floats.update(constants)
@@ -77,7 +78,7 @@ def to_half(original: onnx.ModelProto, info: ModelInfo) -> tuple[onnx.ModelProto
     ordered, halves = [], {}
 
     def halved(name: str) -> str:
-        """The name of the FP16 version of a tensor that the body reads."""
+        """The name of the FP16 version of a tensor that the network reads."""
         if name in inside or name not in floats:
             return name
         if name not in halves:

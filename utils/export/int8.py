@@ -10,13 +10,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from weedling.utils.export.graph import INPUT, body, last_convolutions, with_metadata
+from weedling.utils.export.graph import INPUT, last_convolutions, network_nodes, with_metadata
 from weedling.utils.inference.info import ModelInfo, as_input
 from weedling.utils.optional import require
 from weedling.utils.parallel import evenly_spaced
 
 
-class _Feed:
+class _CalibrationReader:
     """Batches, as ONNX Runtime's calibrator asks for them."""
 
     def __init__(self, images: np.ndarray, size: int) -> None:
@@ -35,26 +35,26 @@ def quantise(
     convolution, and fuse the activation after it. TensorRT also wants signed, symmetric values and a float bias.
     """
     tools = require("onnxruntime.quantization", "--int8", "onnxruntime")
-    nodes = body(model)
+    nodes = network_nodes(model)
     head = {node.name for node in last_convolutions(nodes)}
     nodes = [node for node in nodes if node.name not in head and (target == "onnx" or node.op_type == "Conv")]
     settings: dict[str, Any] = {"ActivationSymmetric": target == "engine", "CalibMovingAverage": True}
     if target != "onnx":
         settings |= {"OpTypesToExcludeOutputQuantization": ["Conv"], "QuantizeBias": False}
     # Processors without VNNI add pairs of products in 16 bits, which 8-bit weights overflow.
-    narrow = target != "engine"
+    seven_bit_weights = target != "engine"
     with tempfile.TemporaryDirectory() as scratch:
         plain, quantised = Path(scratch) / "plain.onnx", Path(scratch) / "int8.onnx"
-        few = _Feed(np.stack(evenly_spaced(list(images), 32)), info.batch or 1)
-        onnx.save(_rounded(model, nodes, few, 64 if narrow else 127), plain)
-        logging.disable(logging.WARNING)  # Its advice is for graphs that it has not been told about.
+        few = _CalibrationReader(np.stack(evenly_spaced(list(images), 32)), info.batch or 1)
+        onnx.save(_with_bias_correction(model, nodes, few, 64 if seven_bit_weights else 127), plain)
+        logging.disable(logging.WARNING)  # The quantiser's generic advice doesn't apply to this graph.
         try:
             tools.quantize_static(
                 plain,
                 quantised,
-                _Feed(images, info.batch or 1),
+                _CalibrationReader(images, info.batch or 1),
                 per_channel=True,
-                reduce_range=narrow,
+                reduce_range=seven_bit_weights,
                 activation_type=tools.QuantType.QInt8 if target == "engine" else tools.QuantType.QUInt8,
                 nodes_to_quantize=[node.name for node in nodes],
                 op_types_to_quantize=sorted({node.op_type for node in nodes}),
@@ -66,8 +66,10 @@ def quantise(
         return with_metadata(onnx.load(quantised), info), info
 
 
-def _rounded(original: onnx.ModelProto, nodes: list[onnx.NodeProto], feed: _Feed, steps: int) -> onnx.ModelProto:
-    """With the weights already on their integer grid, and each bias making up for what that does on average."""
+def _with_bias_correction(
+    original: onnx.ModelProto, nodes: list[onnx.NodeProto], feed: _CalibrationReader, steps: int
+) -> onnx.ModelProto:
+    """Bias correction: round the weights to their INT8 grid, and add the mean output error of that to each bias."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -77,14 +79,14 @@ def _rounded(original: onnx.ModelProto, nodes: list[onnx.NodeProto], feed: _Feed
         weight, bias = (numpy_helper.to_array(constants[name]) for name in node.input[1:])
         step = np.maximum(np.abs(weight).max((1, 2, 3), keepdims=True), 1e-12) / steps
         rounded = np.rint(weight / step) * step
-        groups = means[node.input[0]].reshape(-1, weight.shape[1])  # Of a depthwise kernel, each reads one channel.
+        groups = means[node.input[0]].reshape(-1, weight.shape[1])  # Each depthwise kernel reads one channel.
         corrected = bias + ((weight - rounded).sum((2, 3)) * groups.repeat(len(weight) // len(groups), 0)).sum(1)
         for name, values in zip(node.input[1:], (rounded, corrected), strict=True):
             constants[name].CopyFrom(numpy_helper.from_array(values.astype(np.float32), name))
     return model
 
 
-def _channel_means(original: onnx.ModelProto, names: list[str], feed: _Feed) -> dict[str, np.ndarray]:
+def _channel_means(original: onnx.ModelProto, names: list[str], feed: _CalibrationReader) -> dict[str, np.ndarray]:
     probe = onnx.ModelProto()
     probe.CopyFrom(original)
     probe.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in names)

@@ -77,7 +77,7 @@ class ExportJob:
         self.folder = Path(options.output or ("." if downloaded else self.file.parent)).expanduser()
         onnx_info = graph.read_graph(self.file)[1] if self.from_onnx else None
         self.quantising = options.int8 and not (onnx_info and onnx_info.precision == "int8")
-        self.source = sha256(self.file)
+        self.weights_sha256 = sha256(self.file)
         if not options.data:  # With --data this waits until the output folder is known to be outside the dataset.
             self._set_aside()
         if not onnx_info:
@@ -103,7 +103,9 @@ class ExportJob:
 
     def _set_aside(self) -> None:
         planned = [self.folder / self._file_name(name) for name in self.options.include]
-        self.destination.set_aside([path for path in planned if path.resolve() != self.file.resolve()], self.source)
+        self.destination.set_aside(
+            [path for path in planned if path.resolve() != self.file.resolve()], self.weights_sha256
+        )
 
     def _with_onnx_runtime(self, job: Callable[..., Result], *arguments: Any) -> Result:
         """Call a function that loads ONNX Runtime. When building an engine, a child process contains any crash."""
@@ -140,17 +142,19 @@ class ExportJob:
             if name == "torchscript":
                 from weedling.utils.export.from_torch import write_torchscript
 
-                write_torchscript(self.checkpoint.model, self.info, path, self.source)
+                write_torchscript(self.checkpoint.model, self.info, path, self.weights_sha256)
             else:
                 model, info = self._graph("engine" if for_deepstream else target or name)
                 if builder:
-                    builder.build(model, info, path, self.source)
+                    builder.build(model, info, path, self.weights_sha256)
                 elif name == "openvino":
-                    write_openvino(model, info, path, path.name.removesuffix(FOLDER_SUFFIXES[name]), self.source)
+                    write_openvino(
+                        model, info, path, path.name.removesuffix(FOLDER_SUFFIXES[name]), self.weights_sha256
+                    )
                 elif name == "ncnn":
-                    write_ncnn(model, info, path, self.source)
+                    write_ncnn(model, info, path, self.weights_sha256)
                 else:
-                    graph.write_graph(model, path, self.source)
+                    graph.write_graph(model, path, self.weights_sha256)
             try:
                 report = self._check(path, expected)
             except UserError as error:

@@ -15,11 +15,11 @@ from weedling.utils.inference.checksums import add_checksums
 from weedling.utils.inference.info import ModelInfo
 
 
-def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path, source: str) -> None:
+def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path, weights_sha256: str) -> None:
     program = ncnn_converter()
     folder.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
-        onnx.save(_sparing_its_input(model), Path(scratch) / "model.onnx")
+        onnx.save(_with_input_copied(model), Path(scratch) / "model.onnx")
         arguments = [f"inputshape=[1,3,{info.shape[0]},{info.shape[1]}]", f"fp16={int(info.precision == 'fp16')}"]
         result = subprocess.run([program, "model.onnx", *arguments], cwd=scratch, capture_output=True, text=True)
         if result.returncode:
@@ -27,11 +27,11 @@ def write_ncnn(model: onnx.ModelProto, info: ModelInfo, folder: Path, source: st
         for name in ("model.ncnn.param", "model.ncnn.bin"):
             shutil.copy(Path(scratch) / name, folder)
     info.save(folder / "metadata.yaml")
-    add_checksums(folder / "metadata.yaml", sorted(folder.glob("model.ncnn.*")), source)
+    add_checksums(folder / "metadata.yaml", sorted(folder.glob("model.ncnn.*")), weights_sha256)
 
 
-def _sparing_its_input(model: onnx.ModelProto) -> onnx.ModelProto:
-    """NCNN subtracts in place, and crashes if that place is a caller's array. So a convolution copies it first."""
+def _with_input_copied(model: onnx.ModelProto) -> onnx.ModelProto:
+    """NCNN subtracts in place, which crashes on the caller's input array. So a 1x1 convolution copies it first."""
     for node in [node for node in model.graph.node if node.op_type == "Sub" and node.input[0] == INPUT]:
         node.input[0] = "copied"
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((3, 1, 1, 1), np.float32), "ones"))

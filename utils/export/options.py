@@ -17,14 +17,14 @@ class ExportOptions:
         None, "one side, or height and width (default: as trained)", "--img", "--img-size", type=SIDE, nargs="+"
     )
     batch_size: int | None = option(
-        None, "images at a time; with --dynamic, an engine's most (default: 1)", "--batch", type=COUNT
+        None, "images in a batch; with --dynamic, an engine's maximum (default: 1)", "--batch", type=COUNT
     )
     layout: str | None = option(
         None,
-        "whose output format (default: yolov5, which OpenCV reads too)",
+        "layout of the output tensor (default: yolov5, which OpenCV reads too)",
         choices=("yolov5", "deepstream", "ultralytics"),
     )
-    dynamic: bool = option(False, "take any batch size, and but for DeepStream any height and width")
+    dynamic: bool = option(False, "accept any batch size and, except for DeepStream, any height and width")
     half: bool = option(False, "FP16, with input, output and box decoding in FP32")
     int8: bool = option(False, "INT8, calibrated on your photos, with box decoding in FP32")
     simplify: bool = option(False, "fold the ONNX graph's constants")

@@ -20,7 +20,7 @@ from weedling.utils.parallel import evenly_spaced
 
 @dataclass(frozen=True)
 class Samples:
-    photos: list[Path]  # Never the validation photos, which measure what calibration cost
+    photos: list[Path]  # Never validation photos: those measure the accuracy after calibration
 
     @classmethod
     def find(cls, weights: str, source: str | None, dataset: Dataset | None) -> "Samples":

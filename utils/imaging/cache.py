@@ -32,8 +32,8 @@ CHECKSUM_BYTES = 4
 class PhotoCache:
     """Entries are lossless, and named by the photo's path, size and times, so a changed photo is decoded again.
 
-    Each ends with a checksum, so a damaged entry is made again. At the budget, what earlier runs used least recently
-    makes room. After that, photos are simply not kept.
+    Each ends with a checksum, so a damaged entry is made again. When the cache is full, earlier runs' least recently
+    used entries are evicted. This run's entries never are: further photos are then not cached.
     """
 
     def __init__(self, folder: Path, budget: float) -> None:
@@ -52,10 +52,10 @@ class PhotoCache:
             self.write(entry, header + fitted.pixels[top:bottom, left:right].tobytes())
         return fitted
 
-    def entry(self, file: Path, kind: str, least_bytes: int = 0) -> Path | None:
-        """Where something that is made from a photo is kept, or None if it isn't."""
+    def entry(self, file: Path, kind: str, min_bytes: int = 0) -> Path | None:
+        """The cache file for one `kind` of data about a photo, or None if it is not to be cached."""
         try:
-            if self.budget <= 0 or file.stat().st_size < least_bytes:
+            if self.budget <= 0 or file.stat().st_size < min_bytes:
                 return None
             statuses = [each.stat() for each in (file, *sidecars(file))]
         except OSError:
@@ -75,7 +75,7 @@ class PhotoCache:
         return None
 
     def write(self, entry: Path | None, data: bytes) -> None:
-        with contextlib.suppress(OSError), self._lock:  # Training needs no cache.
+        with contextlib.suppress(OSError), self._lock:  # A failed write only costs time later.
             if entry and self._make_room(len(data) + CHECKSUM_BYTES):
                 entry.write_bytes(data + _checksum(entry, data))
 
@@ -96,12 +96,13 @@ class PhotoCache:
                 file.unlink()
                 self._used -= freed
         fits = self._used + size <= self.budget
-        self._used += size * fits
+        if fits:
+            self._used += size
         return fits
 
 
 def _checksum(entry: Path, data: bytes | memoryview) -> bytes:
-    """It covers the name too, so that one entry's content can't pass for another's."""
+    """The entry's name is included, so that swapped files are detected."""
     return zlib.crc32(data, zlib.crc32(entry.name.encode())).to_bytes(CHECKSUM_BYTES, "little")
 
 
@@ -115,4 +116,4 @@ def photo_cache(on_disk: bool) -> PhotoCache:
         budget = float(os.environ.get("WEEDLING_CACHE_GB", BUDGET_GB))
     except ValueError:
         raise UserError("WEEDLING_CACHE_GB must be a number of gigabytes.") from None
-    return PhotoCache(user_cache() / "photos", budget * 1e9 * on_disk)
+    return PhotoCache(user_cache() / "photos", budget * 1e9 if on_disk else 0)

@@ -1,4 +1,4 @@
-"""A frame that hands out its pixels by window, and the tiles that training and detection both cut from it."""
+"""An image that is read one window at a time, and the tiles that training and detection both cut from it."""
 
 from pathlib import Path
 from typing import Protocol

@@ -24,7 +24,7 @@ MAX_PIXELS = 250_000_000
 Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS or math.inf, MAX_PIXELS)  # type: ignore[assignment]
 
 # What turns the stored pixels upright, for each EXIF orientation: (swap the axes, then mirror x, then mirror y).
-UPRIGHT = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
+EXIF_TRANSFORMS = {2: (0, 1, 0), 3: (0, 1, 1), 4: (0, 0, 1), 5: (1, 0, 0), 6: (1, 1, 0), 7: (1, 1, 1), 8: (1, 0, 1)}
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,10 @@ def read_stored_values(file: Path) -> np.ndarray:
             values = raster.stored_values()
     else:
         with _opened(file) as image:
-            values = _deep_colour(file) if _is_deep_colour(image) else np.asarray(image)
-    return values if values.ndim == 2 else values[..., :3] if values.shape[2] > 2 else values[..., 0]
+            values = _read_16_bit_colour(file) if _is_16_bit_colour(image) else np.asarray(image)
+    if values.ndim == 2:
+        return values
+    return values[..., :3] if values.shape[2] > 2 else values[..., 0]
 
 
 def decode_any(source: object, fit: tuple[int, int] | None = None) -> DecodedImage:
@@ -72,8 +74,8 @@ def decode_any(source: object, fit: tuple[int, int] | None = None) -> DecodedIma
     if isinstance(source, Image.Image):
         if file := _unloaded_file(source):
             return read_image(file, fit)
-        pixels = _rgb(_layers(source), _colour_key(source))
-        pixels = _turned(pixels, source.getexif().get(ExifTags.Base.Orientation, 1))
+        pixels = _rgb(_channels(source), _colour_key(source))
+        pixels = _upright(pixels, source.getexif().get(ExifTags.Base.Orientation, 1))
     elif isinstance(source, np.ndarray):
         pixels = _rgb(source)
     elif isinstance(source, str) or hasattr(source, "__fspath__"):
@@ -89,23 +91,23 @@ def write_image(file: Path, pixels: np.ndarray) -> None:
 
 
 def _decoded(file: Path, fit: tuple[int, int] | None) -> tuple[DecodedImage, np.ndarray | None]:
-    """The picture, and where its stored pixels hold data, if any might not."""
+    """The image, and a mask of its valid pixels, or None if all are valid."""
     header = read_header(file)
     if header.needs_gdal:
         with _opened_raster(file) as raster:
             size, orientation = _raster_geometry(raster, header)
             pixels, mask = raster.whole()
-        return DecodedImage(_turned(pixels, orientation), size), mask
+        return DecodedImage(_upright(pixels, orientation), size), mask
     with _opened(file) as image:
         size, orientation = _geometry(image, header)
         if fit and not header.georeferenced:  # A mosaic's fill is recognised at full size.
             ratio = min(fit[0] / size[1], fit[1] / size[0])
             image.draft("RGB", (max(1, round(image.width * ratio)), max(1, round(image.height * ratio))))
-        layers = _deep_colour(file) if _is_deep_colour(image) else _layers(image)
+        layers = _read_16_bit_colour(file) if _is_16_bit_colour(image) else _channels(image)
         nodata, is_tiff = header.nodata or _colour_key(image), image.format == "TIFF"
     pixels, valid = array_to_rgb(np.atleast_3d(layers), file, nodata, header.georeferenced, not is_tiff)
     # Both libraries turn a TIFF upright as they load it.
-    return DecodedImage(pixels if is_tiff else _turned(pixels, orientation), size), valid
+    return DecodedImage(pixels if is_tiff else _upright(pixels, orientation), size), valid
 
 
 def _rgb(pixels: np.ndarray, nodata: tuple[float, ...] = ()) -> np.ndarray:
@@ -185,7 +187,7 @@ def _enable_heif() -> None:
 def _geometry(image: Image.Image, header: Header) -> tuple[tuple[int, int], int]:
     # The base class reads the header only. PNG's own getexif decodes every pixel in search of a trailing block.
     orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-    orientation = _applied(orientation, header)
+    orientation = _effective_orientation(orientation, header)
     swapped = orientation >= 5 and image.format != "TIFF"  # Pillow gives a TIFF's size upright.
     return (image.height, image.width) if swapped else image.size, orientation
 
@@ -195,21 +197,21 @@ def _raster_geometry(raster: Raster, header: Header) -> tuple[tuple[int, int], i
     if raster.dataset.driver != "GTiff":
         with open_exif(raster.file) as exif:
             orientation = exif.get(ExifTags.Base.Orientation, 1)
-    orientation = _applied(orientation, header)
+    orientation = _effective_orientation(orientation, header)
     return raster.size[::-1] if orientation >= 5 else raster.size, orientation
 
 
-def _applied(orientation: int, header: Header) -> int:
+def _effective_orientation(orientation: int, header: Header) -> int:
     """Georeferencing refers to the stored pixels, so a mosaic is never turned."""
-    return orientation if orientation in UPRIGHT and not header.georeferenced else 1
+    return orientation if orientation in EXIF_TRANSFORMS and not header.georeferenced else 1
 
 
-def _is_deep_colour(image: Image.Image) -> bool:
+def _is_16_bit_colour(image: Image.Image) -> bool:
     tiles = getattr(image, "tile", None)
     return image.format in ("PNG", "TIFF") and image.mode in ("RGB", "RGBA") and bool(tiles) and ";16" in str(tiles)
 
 
-def _deep_colour(file: Path) -> np.ndarray:
+def _read_16_bit_colour(file: Path) -> np.ndarray:
     """Pillow would keep only the high bytes of 16-bit colour."""
     values = cv2.imdecode(np.fromfile(file, np.uint8), cv2.IMREAD_UNCHANGED)
     if values is None:
@@ -217,7 +219,7 @@ def _deep_colour(file: Path) -> np.ndarray:
     return values[..., [2, 1, 0, 3][: values.shape[2]]]
 
 
-def _layers(image: Image.Image) -> np.ndarray:
+def _channels(image: Image.Image) -> np.ndarray:
     """Grey or RGB values, with or without alpha."""
     plain = image.mode in ("RGB", "RGBA", "L", "LA", "F") or image.mode.startswith("I")
     return np.asarray(image if plain else image.convert("RGBA"))
@@ -229,8 +231,8 @@ def _colour_key(image: Image.Image) -> tuple[float, ...]:
     return () if key is None or image.mode not in ("RGB", "L", "I", "I;16") else tuple(np.atleast_1d(key).tolist())
 
 
-def _turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
-    swap, mirror_x, mirror_y = UPRIGHT.get(orientation, (0, 0, 0))
+def _upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    swap, mirror_x, mirror_y = EXIF_TRANSFORMS.get(orientation, (0, 0, 0))
     pixels = cv2.transpose(pixels) if swap else pixels
     pixels = cv2.flip(pixels, 1) if mirror_x else pixels
     return cv2.flip(pixels, 0) if mirror_y else pixels

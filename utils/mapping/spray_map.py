@@ -17,7 +17,7 @@ from weedling.utils.optional import require
 UNSURVEYED, CLEAN, SPRAY = range(3)
 STATUSES = ("not surveyed", "clean", "spray")
 COLOURS = ("#bdbdbd", "#f3efe2", "#d7301f")
-MOST_CELLS = 4_000_000
+MAX_CELLS = 4_000_000
 WGS84_TEXT = (
     'GEOGCS["GCS_WGS_1984",DATUM["D_WGS_1984",SPHEROID["WGS_1984",6378137.0,298.257223563]],'
     'PRIMEM["Greenwich",0.0],UNIT["Degree",0.0174532925199433]]'
@@ -30,15 +30,15 @@ class SprayMap:
     def __init__(self, plane: LocalPlane, low: np.ndarray, high: np.ndarray, cell: float) -> None:
         self.plane, self.cell, self.corner = plane, cell, np.floor(low / cell) * cell
         columns, rows = np.maximum(np.ceil((high - self.corner) / cell), 1).astype(int).tolist()
-        if rows * columns > MOST_CELLS:
+        if rows * columns > MAX_CELLS:
             raise UserError(
-                f"The images span {high[0] - low[0]:,.0f} by {high[1] - low[1]:,.0f} m, which is over {MOST_CELLS:,} "
+                f"The images span {high[0] - low[0]:,.0f} by {high[1] - low[1]:,.0f} m, which is over {MAX_CELLS:,} "
                 "cells. Map one field at a time, or give a larger --cell."
             )
         self.status = np.full((rows, columns), UNSURVEYED, np.uint8)
 
     def corners(self, row: int) -> np.ndarray:
-        """Those of a row's cells [columns, 4, 2], in degrees."""
+        """The corners [columns, 4, 2] of a row's cells, in degrees."""
         cells = np.column_stack([np.arange(self.status.shape[1]), np.full(self.status.shape[1], row)])
         return self.plane.to_degrees(self.corner + self.cell * (cells[:, None] + [(0, 0), (1, 0), (1, 1), (0, 1)]))
 
@@ -46,15 +46,13 @@ class SprayMap:
         """Every cell that a disc touches is sprayed, but only one that lies wholly in it is clean."""
         low = np.maximum((centre - radius - self.corner) // self.cell, 0).astype(int)
         high = np.minimum((centre + radius - self.corner) // self.cell + 1, self.status.shape[::-1]).astype(int)
-        half = self.cell / 2 * (-1 if status == SPRAY else 1)
-        east, north = (
-            (
-                np.abs(self.corner[axis] + self.cell * (np.arange(low[axis], high[axis]) + 0.5) - centre[axis]) + half
-            ).clip(0)
-            for axis in (0, 1)
-        )
-        place = self.status[low[1] : high[1], low[0] : high[0]]
-        np.maximum(place, (np.hypot(east, north[:, None]) <= radius) * np.uint8(status), out=place)
+        # Distances are to a cell's nearest point for SPRAY, and to its farthest for CLEAN.
+        to_edge = -self.cell / 2 if status == SPRAY else self.cell / 2
+        middles = [self.corner[axis] + self.cell * (np.arange(low[axis], high[axis]) + 0.5) for axis in (0, 1)]
+        east, north = ((np.abs(middles[axis] - centre[axis]) + to_edge).clip(0) for axis in (0, 1))
+        in_disc = np.hypot(east, north[:, None]) <= radius
+        cells = self.status[low[1] : high[1], low[0] : high[0]]
+        cells[in_disc] = np.maximum(cells[in_disc], status)  # CLEAN never overwrites SPRAY.
 
     def areas(self) -> dict[str, float]:
         """In square metres."""
@@ -71,14 +69,14 @@ class SprayMap:
             shapes.field("scale", "C", 12)
             if rate is not None:
                 shapes.field("rate", "N", 12, 3)
-            for status, ring in self._runs():
+            for status, ring in self._rectangles():
                 properties: dict[str, Any] = {"status": STATUSES[status], "scale": scale}
                 if rate is not None:
                     properties["rate"] = {UNSURVEYED: None, CLEAN: 0, SPRAY: rate}[status]
                 geometry = {"type": "Polygon", "coordinates": [ring]}
                 features.append({"type": "Feature", "geometry": geometry, "properties": properties})
                 if status != UNSURVEYED:
-                    shapes.poly([ring[::-1]])  # Clockwise there, and the other way in GeoJSON
+                    shapes.poly([ring[::-1]])  # Shapefile rings run clockwise, and GeoJSON's anticlockwise.
                     shapes.record(**properties)
         for suffix, part in parts.items():
             write_atomic(stem.with_suffix(f".{suffix}"), part.getvalue())
@@ -87,8 +85,8 @@ class SprayMap:
         write_atomic(stem.with_suffix(".geojson"), json.dumps(content))
         self._draw(stem.with_suffix(".png"), warnings)
 
-    def _runs(self) -> Iterator[tuple[int, list[list[float]]]]:
-        """Neighbours in a row that are alike make one rectangle, since terminals take only so many shapes."""
+    def _rectangles(self) -> Iterator[tuple[int, list[list[float]]]]:
+        """Adjacent cells of one status in a row form one rectangle, since terminals limit the number of shapes."""
         for row, statuses in enumerate(self.status):
             corners, starts = self.corners(row).round(9), np.flatnonzero(np.diff(statuses.astype(int), prepend=-1))
             for first, last in zip(starts, np.append(starts[1:], len(statuses)) - 1, strict=True):

@@ -30,7 +30,7 @@ PHOTO_NOTE = (
 
 @dataclass(frozen=True, eq=False)
 class LocatedDetections:
-    """One image's plants on the Earth."""
+    """One image's detections, georeferenced."""
 
     result: ImageResult
     kind: str  # geotiff or photo
@@ -79,9 +79,9 @@ class Survey:
 
         self.placed.append(LocatedDetections(result, "geotiff", points, radii, error, outline, covers))
 
-    def write(self, folder: Path, doubts: list[str], stopped: str | None) -> None:
-        """`doubts` are about the images' scale, and `stopped` says how far an interrupted run got."""
-        warnings = list(doubts)
+    def write(self, folder: Path, scale_warnings: list[str], stopped: str | None) -> None:
+        """With any `scale_warnings` the map's scale is unconfirmed. `stopped` says how far an interrupted run got."""
+        warnings = list(scale_warnings)
         if stopped:
             warnings.append(f"{stopped} The rest of the ground is not surveyed.")
         if any(len(each.result.detections.unsurveyed) for each in self.placed) and not stopped:
@@ -111,7 +111,7 @@ class Survey:
             warn(f"No spray map was made. {error}")
             return
         note = f"From a model's detections. Left out as crops: {', '.join(self.crops or ()) or 'none'}."
-        grid.write(folder / "spray_map", self.options.rate, not doubts, note, warnings)
+        grid.write(folder / "spray_map", self.options.rate, not scale_warnings, note, warnings)
         areas = ", ".join(f"{size:,.0f} square metres {name}" for name, size in reversed(grid.areas().items()))
         say(f"Spray map: {areas}.")
         if self.options.rate is None:
@@ -151,9 +151,9 @@ class Survey:
             chosen = np.isin(each.result.detections.classes, weeds)
             own = np.column_stack([plane.to_metres(each.points), each.radii + max(options.buffer, each.error)])[chosen]
             discs.append(np.unique(own, axis=0))
-            reach = max(options.footprint / 2, options.cell) * (each.kind == "photo")
+            margin = max(options.footprint / 2, options.cell) if each.kind == "photo" else 0
             outline = plane.to_metres(each.outline)
-            extents += [outline - reach, outline + reach, own[:, :2] - own[:, 2:], own[:, :2] + own[:, 2:]]
+            extents += [outline - margin, outline + margin, own[:, :2] - own[:, 2:], own[:, :2] + own[:, 2:]]
         grid = SprayMap(plane, np.concatenate(extents).min(0), np.concatenate(extents).max(0), options.cell)
         for each in self.placed:
             if each.covers:

@@ -1,4 +1,4 @@
-"""Choosing photos that hold, between them, several plants like each plant of the field."""
+"""Greedy coverage selection: photos that together give several similar examples of every plant in the field."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,39 +7,41 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-MOST_PLANTS = 12  # Of a photo
-MOST_WANTED = 2000  # Plants that stand for the field
-FIRST_EXAMPLE = 0.1  # The smaller, the more a plant's first example counts against its later ones
+MOST_PLANTS = 12  # The most green patches, and the most predicted boxes, that are used from one photo
+SAMPLED_PLANTS = 2000  # How many plants are sampled to represent the field
+PSEUDO_COUNT = 0.1  # Added to each count before the logarithm. Smaller values favour a plant's first example.
 
 
 @dataclass(frozen=True, eq=False)
-class Plants:
-    photo: np.ndarray  # [N] rising
-    vectors: np.ndarray  # [N, D] unit features
-    weights: np.ndarray  # [N] what a label of it is worth
+class PlantEmbeddings:
+    photo: np.ndarray  # [N] the index of each plant's photo, sorted
+    vectors: np.ndarray  # [N, D] embeddings of unit length
+    weights: np.ndarray  # [N] how much a label of each plant is worth
 
 
-def ranked(
-    plants: Plants, labelled: np.ndarray, rng: np.random.Generator, accept: Callable[[int], bool]
+def rank_photos(
+    plants: PlantEmbeddings, labelled: np.ndarray, rng: np.random.Generator, accept: Callable[[int], bool]
 ) -> Iterator[int]:
-    """Photos, each the one that most raises the mean logarithm of how many examples a plant of the field has.
+    """Yield photo indexes, each time the one that most raises the mean log count of similar examples per plant.
 
     So a photo of many plants beats one of few, and a new kind beats more of the same. `labelled` [photos] marks those
     that count as chosen already. A photo that `accept` refuses is passed over.
     """
     shares = plants.weights / plants.weights.sum()
-    wanted, repeats = np.unique(rng.choice(len(shares), MOST_WANTED, p=shares), return_counts=True)
+    wanted, repeats = np.unique(rng.choice(len(shares), SAMPLED_PLANTS, p=shares), return_counts=True)
     photos, starts = np.unique(plants.photo, return_index=True)
-    # What all the plants have in common tells none from another.
+    # Centre the embeddings, so that similarity reflects how plants differ.
     vectors = F.normalize(torch.from_numpy(plants.vectors - shares @ plants.vectors).float(), dim=1)
     targets = vectors[wanted].T
     by_photo = (each.tensor_split(starts[1:].tolist()) for each in (vectors, torch.from_numpy(plants.weights).float()))
-    examples = torch.stack([worth @ (own @ targets).relu_().square_() for own, worth in zip(*by_photo, strict=True)])
-    demand = torch.from_numpy(repeats) * (examples.mean(0) + 1e-6).rsqrt()  # A rare kind counts for more.
+    examples = torch.stack(
+        [weights_of_photo @ (own @ targets).relu_().square_() for own, weights_of_photo in zip(*by_photo, strict=True)]
+    )
+    importance = torch.from_numpy(repeats) * (examples.mean(0) + 1e-6).rsqrt()  # A rare kind counts for more.
     free = ~labelled[photos]
-    chosen = FIRST_EXAMPLE + examples[~free].sum(0)
+    chosen = PSEUDO_COUNT + examples[~free].sum(0)
     while free.any():
-        gains = ((chosen + examples).log_() @ demand).numpy()
+        gains = ((chosen + examples).log_() @ importance).numpy()
         for best in np.flatnonzero(free)[np.argsort(-gains[free], kind="stable")]:
             free[best] = False
             if accept(int(photos[best])):
@@ -48,6 +50,6 @@ def ranked(
                 break
 
 
-def doubt(scores: np.ndarray, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """How much a model's boxes are worth checking: most at a score of a half, and more for a rare class."""
+def uncertainty_weights(scores: np.ndarray, classes: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """A weight for each predicted box: highest at a score of 0.5, and for rare classes. `totals` are class counts."""
     return (0.1 + 4 * scores * (1 - scores)) * np.sqrt(totals.max(initial=1) / np.maximum(totals[classes], 1))

@@ -13,18 +13,18 @@ from weedling.utils.imaging.cache import photo_cache
 from weedling.utils.imaging.letterbox import LetterboxedImage
 from weedling.utils.inference.detections import Detections
 from weedling.utils.parallel import threaded_map
-from weedling.utils.picking.choosing import MOST_PLANTS, Plants, doubt
+from weedling.utils.picking.choosing import MOST_PLANTS, PlantEmbeddings, uncertainty_weights
 from weedling.utils.plants.embeddings import DEFAULT_MODEL, Embedder, box_embeddings
 from weedling.utils.plants.proposals import GreenMap, Segmentation
 
 PATCHES = Segmentation(share=0.3, margin=0.06, gap=3)
-WHOLE_PHOTO = 0.05  # Its worth, against 1 for a patch
+WHOLE_PHOTO_WEIGHT = 0.05  # The weight of the whole photo's embedding. A green patch has up to 1.
 
 
-def describe(
+def embed_plants(
     photos: list[Path], found: Iterator[Detections | UserError | None], side: int, device: str, skipped: dict[Path, str]
-) -> tuple[Plants, dict[int, Detections]]:
-    """Each photo's patches of green and a model's boxes. The whole photo counts a little, for when nothing is green."""
+) -> tuple[PlantEmbeddings, dict[int, Detections]]:
+    """Embed each photo's green patches and predicted boxes, and the whole photo, in case nothing in it is green."""
     cache = photo_cache(on_disk=True)
     maps = Embedder(DEFAULT_MODEL, side, select_device(device), cache).reduced(photos)
 
@@ -50,13 +50,15 @@ def describe(
         raise UserError(f"No photo is left to choose from. {next(iter(skipped.values()), 'All of them are labelled.')}")
     totals = np.bincount(np.concatenate([own.classes for own in detections.values()]))
     areas = np.concatenate([area(green[1:]) for _, green, _ in parts])
-    usual = np.median(areas) if len(areas) else 1  # A smaller patch may be a speck, and is worth less.
+    median_area = np.median(areas) if len(areas) else 1  # A smaller patch may be a speck, and is worth less.
     photo, vectors, weights = [], [], []
     for index, green, boxes in parts:
-        doubts = doubt(detections[index].scores, detections[index].classes, totals)
-        most = np.argsort(-doubts)[:MOST_PLANTS]
-        shares = np.concatenate([[WHOLE_PHOTO], np.sqrt(area(green[1:]) / usual).clip(max=1), doubts[most]])
+        uncertainty = uncertainty_weights(detections[index].scores, detections[index].classes, totals)
+        most = np.argsort(-uncertainty)[:MOST_PLANTS]
+        shares = np.concatenate(
+            [[WHOLE_PHOTO_WEIGHT], np.sqrt(area(green[1:]) / median_area).clip(max=1), uncertainty[most]]
+        )
         vectors.append(box_embeddings(maps, np.full(len(shares), index), np.vstack([green, boxes[most]]) / side))
         photo.append(np.full(len(shares), index))
         weights.append(shares)
-    return Plants(*map(np.concatenate, (photo, vectors, weights))), detections
+    return PlantEmbeddings(*map(np.concatenate, (photo, vectors, weights))), detections

@@ -24,8 +24,8 @@ from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.interrupts import Interrupts
 from weedling.utils.parallel import evenly_spaced, threaded_map
-from weedling.utils.picking.choosing import Plants, ranked
-from weedling.utils.picking.describing import describe
+from weedling.utils.picking.choosing import PlantEmbeddings, rank_photos
+from weedling.utils.picking.describing import embed_plants
 from weedling.utils.picking.options import PickOptions
 from weedling.utils.picking.rounds import earlier_rounds, write_dataset
 from weedling.utils.picking.tasks import Picked, write_tasks
@@ -94,7 +94,7 @@ class PickJob:
         predictions: Iterator[Detections | UserError | None] = itertools.repeat(None)
         if self.backend:
             predictions = with_auto_tiling(Detector(self.backend, None, CANDIDATE_NMS), None).stream(photos)
-        plants, detections = describe(photos, predictions, self.imgsz, self.options.device, self.skipped)
+        plants, detections = embed_plants(photos, predictions, self.imgsz, self.options.device, self.skipped)
         chosen = _choose(photos, plants, len(labelled), val, self.options)
         return [Picked(photos[i], detections[i][detections[i].scores >= MIN_TASK_SCORE]) for i in chosen]
 
@@ -170,10 +170,10 @@ def _without_duplicate_stems(photos: list[Path], used: set[str], skipped: dict[P
 
 
 def _choose(
-    photos: list[Path], plants: Plants, labelled_count: int, val: list[Path], options: PickOptions
+    photos: list[Path], plants: PlantEmbeddings, labelled_count: int, val: list[Path], options: PickOptions
 ) -> list[int]:
     distinct = DistinctPhotos(evenly_spaced(photos[:labelled_count] + val, 500))
-    order = ranked(
+    order = rank_photos(
         plants,
         np.arange(len(photos)) < labelled_count,
         np.random.default_rng(options.seed),

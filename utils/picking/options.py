@@ -18,15 +18,15 @@ class PickOptions:
     names: tuple[str, ...] = option(
         (), "classes for the labelling task (default: the model's, or crop and weed)", nargs="+"
     )
-    crops: tuple[str, ...] | None = option(None, "those of them that are not to be sprayed", nargs="*")
+    crops: tuple[str, ...] | None = option(None, "the classes that are crops, and are not to be sprayed", nargs="*")
     imgsz: int | None = option(
         None,
-        "as you will train, so that the features serve again (default: the model's, or 640)",
+        "the size you will train at, so that cached features are reused (default: the model's, or 640)",
         "--img",
         "--img-size",
         type=SIDE,
     )
-    vid_stride: int | None = option(None, "take every this many frames of a video (default: two a second)", type=COUNT)
+    vid_stride: int | None = option(None, "use every Nth frame of a video (default: two a second)", type=COUNT)
     seed: int = option(0, "another seed gives another good choice", type=number(int, 0, 2**32))
     device: str = option("", "cpu, or a GPU's number (default: a GPU if there is one)")
     project: str = option("runs/pick", "folder of runs")

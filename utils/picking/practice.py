@@ -32,11 +32,21 @@ class Options:
 def practise(options: Options) -> None:
     if bool(options.draw) == bool(options.label):
         raise UserError("Give --draw or --label.")
-    _draw(Path(options.draw), options.photos) if options.draw else _label(Path(options.label or ""))
+    if options.draw:
+        _draw(Path(options.draw), options.photos)
+    elif options.label:
+        _label(Path(options.label))
 
 
 def _scene(number: int) -> tuple[np.ndarray, Detections]:
     return draw_scene((SIDE, SIDE), np.random.default_rng([7, number]))
+
+
+def _mosaic_scene(column: int, row: int, rng: np.random.Generator) -> np.ndarray:
+    """Plants grow in one patch of the orthomosaic, and its top left corner has no data."""
+    in_patch = abs(column - 8) + abs(row - 7) < 4
+    pixels, _ = draw_scene((SIDE, SIDE), rng, 3 if in_patch else 0)
+    return pixels if column + row > 3 else np.zeros_like(pixels)
 
 
 def _draw(folder: Path, photos: int) -> None:
@@ -45,14 +55,7 @@ def _draw(folder: Path, photos: int) -> None:
     for number in range(photos):
         write_image(folder / "photos" / f"drawn_{number:05}.jpg", _scene(number)[0])
     rng, side = np.random.default_rng(0), SIDE * SCENES
-    # Plants stand in a patch, and a corner was not flown.
-    rows = [
-        [
-            draw_scene((SIDE, SIDE), rng, 3 if abs(x - 8) + abs(y - 7) < 4 else 0)[0] * np.uint8(x + y > 3)
-            for x in range(SCENES)
-        ]
-        for y in range(SCENES)
-    ]
+    rows = [[_mosaic_scene(x, y, rng) for x in range(SCENES)] for y in range(SCENES)]
     place = {"crs": "EPSG:32755", "transform": rasterio.Affine(PIXEL, 0, 612_000, 0, -PIXEL, 6_150_000), "nodata": 0}
     with rasterio.open(folder / "orthomosaic.tif", "w", "GTiff", side, side, 3, dtype="uint8", **place) as file:
         file.write(np.moveaxis(np.vstack([np.hstack(row) for row in rows]), 2, 0))

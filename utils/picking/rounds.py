@@ -21,14 +21,14 @@ from weedling.utils.yamls import read_yaml
 @dataclass(frozen=True)
 class Rounds:
     labelled: list[Path]
-    val: list[Path]  # For validation
-    run: Path | None  # That of --weights
+    val: list[Path]
+    run: Path | None  # The run folder of --weights
     labels: list[Path] | None  # The earlier rounds' exports, first round first. None if the user has their own dataset.
     split: object = None  # The `split` key of the previous round's YAML
 
 
 def earlier_rounds(options: PickOptions, files: list[Path], note: Mapping[str, str] | None) -> Rounds:
-    """`note` is the model's record of its training photos, which serves when it is not in its run's folder."""
+    """`note` is the model's record of its training photos, which is used if it is not in its run's folder."""
     listed = list_photos(Path(options.labeled).expanduser().absolute()) if options.labeled else None
     if not (run := run_of(options.weights) if options.weights else None):
         known = PhotoSets.from_note(note or {}, options.weights)

@@ -14,13 +14,13 @@ from weedling.utils.imaging.decoding import read_image, write_image
 from weedling.utils.inference.detections import Detections
 from weedling.utils.parallel import threaded_map
 
-MARK = "model-labelled"
+MODEL_LABELLED = "model-labelled"
 
 
 @dataclass(frozen=True, eq=False)
 class Picked:
     photo: Path
-    found: Detections  # Perhaps none
+    found: Detections  # May be empty
 
 
 def write_tasks(
@@ -34,11 +34,11 @@ def write_tasks(
     paths = [
         item.photo.relative_to(next(filter(item.photo.is_relative_to, roots))).with_suffix(".jpg") for item in picked
     ]
-    for _ in threaded_map(
-        lambda job: write_image(folder / "task" / job[1], read_image(job[0].photo).pixels),
-        zip(picked, paths, strict=True),
-    ):
-        pass
+
+    def copy_as_jpeg(index: int) -> None:
+        write_image(folder / "task" / paths[index], read_image(picked[index].photo).pixels)
+
+    list(threaded_map(copy_as_jpeg, range(len(picked))))
     with zipfile.ZipFile(folder / "cvat_photos.zip", "w") as archive:
         for path in dict.fromkeys(paths):
             archive.write(folder / "task" / path, path.as_posix())
@@ -63,7 +63,7 @@ def _label_studio(folder: Path, picked: Sequence[Picked], paths: Sequence[Path],
     for item, path in zip(picked, paths, strict=True):
         results = label_studio_boxes(item.found)
         address = f"/data/local-files/?d={quote(os.fsencode(path.as_posix()))}"
-        predictions = [{"model_version": MARK, "result": results}] if results else []
+        predictions = [{"model_version": MODEL_LABELLED, "result": results}] if results else []
         tasks.append({"data": {"image": address}, "predictions": predictions})
     write_atomic(folder / "label_studio.json", json.dumps(tasks, indent=1))
     view = Element("View")
@@ -78,7 +78,7 @@ def _cvat(folder: Path, picked: Sequence[Picked], paths: Sequence[Path], names: 
     root = Element("annotations")
     SubElement(root, "version").text = "1.1"
     task = SubElement(SubElement(root, "meta"), "task")
-    SubElement(task, "name").text = f"Boxes whose source is auto, or file once imported, are {MARK}"
+    SubElement(task, "name").text = f"Boxes whose source is auto, or file once imported, are {MODEL_LABELLED}"
     labels = SubElement(task, "labels")
     for name in names:
         SubElement(SubElement(labels, "label"), "name").text = name

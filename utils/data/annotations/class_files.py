@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from weedling.utils.class_names import OTHERS, ClassResolver
+from weedling.utils.class_names import WILDCARD, ClassResolver
 from weedling.utils.console import first_few, say, warn
 from weedling.utils.data.annotations.json_formats import load_json
 from weedling.utils.errors import UserError
@@ -32,7 +32,7 @@ class ClassFile:
     names: dict[int, str]
 
     def declared(self) -> list[str]:
-        """The names that a dataset takes from it."""
+        """The names in order of id, without labelImg's stock classes."""
         names = [self.names[number] for number in sorted(self.names)]
         stock = len(LABELIMG_STOCK)
         return names[stock:] if len(names) > stock and tuple(names[:stock]) == LABELIMG_STOCK else names
@@ -77,7 +77,7 @@ def read_class_file(file: Path) -> dict[int, str]:
 
 
 def _exported_names(file: Path, dataset_file: Path) -> dict[int, str]:
-    """The names in an export's own YAML. One that lies beside the user's may be theirs too, and out of date."""
+    """The names in an export's data.yaml. One beside the dataset YAML may be stale, and counts only if Roboflow's."""
     try:
         content = read_yaml(file, as_text=True)
     except UserError:
@@ -88,7 +88,7 @@ def _exported_names(file: Path, dataset_file: Path) -> dict[int, str]:
     return dict(enumerate(map(str, names))) if isinstance(names, list) else {}
 
 
-class Numbering:
+class ClassIdMap:
     """What the class numbers in one folder of YOLO labels mean.
 
     The nearest class file that shares a name with the dataset decides. Without one they are indexes into `names`.
@@ -121,7 +121,7 @@ class Numbering:
                 )
             return number
         name = self.listed.names[number]
-        if self.classes.knows(name) or self.classes.knows(OTHERS):
+        if self.classes.knows(name) or self.classes.knows(WILDCARD):
             return name
         if self.same_order and len(self.listed.names) == count and number < count:  # The YAML renames this class.
             line = f"Class {number} is {name!r} in {self.listed.file}, and is read as {self.classes.names[number]!r}."

@@ -20,15 +20,15 @@ _MASK_AFFIX = re.compile(rf"(?:[-_. ](?:{_MASK_WORDS}))+$|^(?:{_MASK_WORDS})[-_]
 _PHOTO_AFFIX = re.compile(r"[-_. ](?:image|img|rgb|photo)$|^(?:image|img|rgb|photo)[-_]", re.IGNORECASE)
 
 
-def normal(name: str) -> str:
-    """macOS and other systems spell accented letters differently, and an ASCII locale escapes them."""
+def normalise_unicode(name: str) -> str:
+    """The name in Unicode NFC. macOS encodes accented letters differently, and an ASCII locale escapes them."""
     if name.isascii():
         return name
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="surrogateescape"))
 
 
 def stem_of(photo: Path) -> str:
-    return normal(photo.name.rpartition(".")[0])
+    return normalise_unicode(photo.name.rpartition(".")[0])
 
 
 def folder_of(file: Path) -> str:
@@ -44,11 +44,11 @@ def stated_path(name: str) -> str:
         name = (values.get("d") or values.get("filepath") or [unquote(path)])[0]
     elif "%" in name and re.search("%2F|%5C", name):  # An export's file, named after a whole URL-encoded path
         name = unquote(_split_prefixes(name)[1]).removeprefix("?d=")
-    return normal(name).replace("\\", "/")
+    return normalise_unicode(name).replace("\\", "/")
 
 
 class PhotoIndex:
-    """Finds the photos that a label's stem can mean."""
+    """Looks up photos by a label file's stem (its name without the suffix)."""
 
     def __init__(self, photos: Iterable[Path]) -> None:
         self.by_stem: dict[str, list[Path]] = defaultdict(list)

@@ -1,4 +1,4 @@
-"""A dataset's labels, in whichever formats they are, as checked records."""
+"""Reads a photo's labels, in any supported format, into a validated `LabelledPhoto`."""
 
 import functools
 import os
@@ -12,27 +12,27 @@ import numpy as np
 from weedling.utils.boxes import IGNORE
 from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import warn
-from weedling.utils.data.annotations.class_files import Numbering, class_files
-from weedling.utils.data.annotations.finding import FoundLabels, read_collection
+from weedling.utils.data.annotations.class_files import ClassIdMap, class_files
+from weedling.utils.data.annotations.finding import FoundLabels, read_annotation_file
 from weedling.utils.data.annotations.keypoints import may_be_pose, pose_length
 from weedling.utils.data.annotations.masks import read_mask
 from weedling.utils.data.annotations.rows import long_rows, read_cropandweed, read_yolo
-from weedling.utils.data.annotations.shapes import FRACTIONS, PhotoShapes, Shape, reading
+from weedling.utils.data.annotations.shapes import NORMALISED, PhotoShapes, Shape, annotation_errors
 from weedling.utils.data.records import LabelledPhoto
-from weedling.utils.data.spec import Spec
+from weedling.utils.data.spec import DatasetSpec
 from weedling.utils.errors import UserError
-from weedling.utils.imaging.decoding import UPRIGHT, image_geometry
+from weedling.utils.imaging.decoding import EXIF_TRANSFORMS, image_geometry
 
 MAX_BOXES = 20_000
 SAMPLED_FILES = 100  # The most label files of a folder that are sampled to tell pose rows from polygons
 
 
-class Labels:
-    def __init__(self, found: FoundLabels, classes: ClassResolver, spec: Spec, root: Path) -> None:
+class LabelReader:
+    def __init__(self, found: FoundLabels, classes: ClassResolver, spec: DatasetSpec, root: Path) -> None:
         self.sources, self.ambiguous, self.classes, self.spec = found.sources, found.ambiguous, classes, spec
         self._reported: set[str] = set()
-        self._numbering = functools.cache(
-            lambda folder: Numbering(class_files(folder, root, spec.file), classes, self._reported)
+        self._class_id_map = functools.cache(
+            lambda folder: ClassIdMap(class_files(folder, root, spec.file), classes, self._reported)
         )
         self._yolo_files = functools.cache(self._yolo_files_by_folder)
         self._pose_length = functools.cache(self._sample_pose_length)
@@ -43,34 +43,36 @@ class Labels:
         if self.spec.empty != "unlabeled":
             return True
         try:
-            return not all(shape.has_no_size for shape in self._sheet(image, frozenset()).shapes)
+            return not all(shape.has_no_size for shape in self._read_shapes(image, frozenset()).shapes)
         except UserError:  # The file is not empty. `read` reports the error, if training uses the file.
             return True
 
     def read(self, image: Path, read_with: frozenset[Path] = frozenset()) -> LabelledPhoto:
         source = self.sources.get(image)
-        sheet = self._sheet(image, read_with) if source else PhotoShapes([])
-        if len(sheet.shapes) > MAX_BOXES:
+        photo_shapes = self._read_shapes(image, read_with) if source else PhotoShapes([])
+        if len(photo_shapes.shapes) > MAX_BOXES:
             raise UserError(
                 f"{source and source.file} has more than {MAX_BOXES:,} boxes for {image.name}. Cut it into tiles."
             )
-        shapes = [shape for shape in sheet.shapes if shape.box is not None]
-        if len(shapes) < len(sheet.shapes):
-            self._skip_points(sheet.shapes, any_boxes=bool(shapes))
-        shapes = self._with_size(shapes)
-        classes = [self.classes.resolve(shape.name, shape.where) for shape in shapes]
-        kept = [
-            (s, IGNORE if s.ignore else index) for s, index in zip(shapes, classes, strict=True) if index is not None
-        ]
-        boxes = _fractions([shape for shape, _ in kept], sheet, image) if kept else []
-        rows = dict.fromkeys((*box, index) for box, (_, index) in zip(boxes, kept, strict=True))  # Repeats count once.
+        shapes = [shape for shape in photo_shapes.shapes if shape.box is not None]
+        if len(shapes) < len(photo_shapes.shapes):
+            self._skip_points(photo_shapes.shapes, any_boxes=bool(shapes))
+        kept, class_ids = [], []
+        for shape in self._without_empty_boxes(shapes):
+            class_id = self.classes.resolve(shape.name, shape.where)
+            if class_id is not None:  # None is a class that the YAML drops.
+                kept.append(shape)
+                class_ids.append(IGNORE if shape.ignore else class_id)
+        boxes = _normalised_boxes(kept, photo_shapes, image) if kept else []
+        # Identical boxes count once.
+        rows = dict.fromkeys((*box, class_id) for box, class_id in zip(boxes, class_ids, strict=True))
         table = np.array(list(rows)).reshape(-1, 5)
         return LabelledPhoto(image, table[:, :4].astype(np.float32), table[:, 4].astype(np.int64))
 
-    def _sheet(self, image: Path, read_with: frozenset[Path]) -> PhotoShapes:
+    def _read_shapes(self, image: Path, read_with: frozenset[Path]) -> PhotoShapes:
         source = self.sources[image]
         file, suffix = source.file, source.file.suffix.lower()
-        with reading(f"{file}, the labels of {image.name}"):
+        with annotation_errors(f"{file}, the labels of {image.name}"):
             if source.entry:
                 return source.entry()
             if suffix == ".txt":
@@ -79,18 +81,21 @@ class Labels:
                 return read_cropandweed(file)
             if suffix not in (".json", ".xml"):
                 return read_mask(file, self.classes.resolve, self.spec.min_area, self.spec.max_gap)
-            photos = read_collection(file, self.spec.attribute).photos
+            photos = read_annotation_file(file, self.spec.attribute).photos
             if len(photos) != 1:
                 raise UserError(f"{file} has labels for {len(photos)} photos. Name it in the dataset YAML's `labels:`.")
-            return photos[0][1]()
+            _, read_shapes = photos[0]
+            return read_shapes()
 
     def _yolo(self, file: Path, read_with: frozenset[Path]) -> PhotoShapes:
-        sheet = read_yolo(file, functools.partial(self._is_pose, file.parent, read_with))
-        numbering = self._numbering(file.parent)
-        if not numbering.nearest:
-            return sheet
-        shapes = [s if s.has_no_size else replace(s, name=numbering.name(int(s.name), s.where)) for s in sheet.shapes]
-        return replace(sheet, shapes=shapes)
+        photo_shapes = read_yolo(file, functools.partial(self._is_pose, file.parent, read_with))
+        id_map = self._class_id_map(file.parent)
+        if not id_map.nearest:
+            return photo_shapes
+        shapes = [
+            s if s.has_no_size else replace(s, name=id_map.name(int(s.name), s.where)) for s in photo_shapes.shapes
+        ]
+        return replace(photo_shapes, shapes=shapes)
 
     def _is_pose(self, folder: Path, read_with: frozenset[Path], rows: list[list[float]]) -> bool:
         if self.spec.format == "yolo-polygon":
@@ -110,7 +115,7 @@ class Labels:
                 by_folder[os.path.dirname(file)].append(file)
         return by_folder
 
-    def _with_size(self, shapes: list[Shape]) -> list[Shape]:
+    def _without_empty_boxes(self, shapes: list[Shape]) -> list[Shape]:
         for shape in shapes:
             if shape.has_no_size:
                 self._warn_once(shape.where, f"Skipping a box of zero width or height: {shape.where}.")
@@ -128,9 +133,13 @@ class Labels:
             warn(line)
 
 
-def _fractions(shapes: Sequence[Shape], sheet: PhotoShapes, image: Path) -> list[list[float]]:
-    """Checked boxes, as fractions of the upright photo, clipped to it."""
-    size, orientation = (FRACTIONS, 1) if sheet.size == FRACTIONS else _frame(sheet.size, image, shapes[0].where)
+def _normalised_boxes(shapes: Sequence[Shape], photo_shapes: PhotoShapes, image: Path) -> list[list[float]]:
+    """Validated xyxy boxes, as fractions of the photo after its EXIF rotation, clipped to it."""
+    size, orientation = (
+        (NORMALISED, 1)
+        if photo_shapes.size == NORMALISED
+        else _coordinate_frame(photo_shapes.size, image, shapes[0].where)
+    )
     boxes = []
     for shape in shapes:
         assert shape.box
@@ -141,7 +150,7 @@ def _fractions(shapes: Sequence[Shape], sheet: PhotoShapes, image: Path) -> list
                 f"{shape.where}: the box lies outside {image.name}. Was it drawn on a copy of another size?"
             )
         left, top, right, bottom = (min(max(value, 0), 1) for value in box)
-        swap, mirror_x, mirror_y = UPRIGHT.get(orientation, (0, 0, 0))
+        swap, mirror_x, mirror_y = EXIF_TRANSFORMS.get(orientation, (0, 0, 0))
         left, top, right, bottom = (top, left, bottom, right) if swap else (left, top, right, bottom)
         left, right = (1 - right, 1 - left) if mirror_x else (left, right)
         top, bottom = (1 - bottom, 1 - top) if mirror_y else (top, bottom)
@@ -149,7 +158,7 @@ def _fractions(shapes: Sequence[Shape], sheet: PhotoShapes, image: Path) -> list
     return boxes
 
 
-def _frame(stated: tuple[float, float] | None, image: Path, where: str) -> tuple[tuple[float, float], int]:
+def _coordinate_frame(stated: tuple[float, float] | None, image: Path, where: str) -> tuple[tuple[float, float], int]:
     """The size that boxes are measured in, and the EXIF orientation that has yet to be applied to them."""
     (width, height), orientation = image_geometry(image)
     if stated is None:

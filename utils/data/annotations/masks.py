@@ -1,4 +1,4 @@
-"""Colour and index masks as boxes: one around each group of near patches of a class."""
+"""Colour and index masks as boxes: one around each group of nearby connected components of a class."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ from weedling.utils.data.annotations.shapes import PhotoShapes, Shape
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.decoding import read_stored_values
 
-LEAST_GAP = 3  # Pixels
+MIN_GAP = 3  # Pixels
 
 
 def read_mask(
@@ -48,7 +48,7 @@ def _plants(mask: np.ndarray, max_gap: float | None) -> np.ndarray:
     _, patches, stats, _ = cv2.connectedComponentsWithStats(mask, connectivity=8)
     stats = stats[1:].astype(np.int64)
     gap = round(_default_gap(stats, max(mask.shape)) if max_gap is None else min(max_gap, max(mask.shape)))
-    # Grown by the gap in all, patches that were near enough touch.
+    # Dilation joins the patches that are at most `gap` apart.
     count, groups = cv2.connectedComponents(cv2.dilate(mask, np.ones((gap + 1, gap + 1), np.uint8)), connectivity=8)
     group_of, inside = np.zeros(len(stats) + 1, np.int64), mask.view(bool)
     group_of[patches[inside]] = groups[inside] - 1
@@ -68,4 +68,4 @@ def _default_gap(stats: np.ndarray, long_side: int) -> float:
     sides = stats[:, 2:4].max(1)
     order = np.argsort(sides)
     typical = sides[order[np.searchsorted(np.cumsum(stats[order, 4]), stats[:, 4].sum() / 2)]]
-    return max(LEAST_GAP, min(long_side / 100, typical / 5))
+    return max(MIN_GAP, min(long_side / 100, typical / 5))

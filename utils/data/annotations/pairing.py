@@ -12,24 +12,24 @@ from typing import NamedTuple
 from weedling.utils.data.annotations.filenames import MASK_FOLDERS, PhotoIndex, folder_of, stated_path, stem_of
 from weedling.utils.data.annotations.shapes import PhotoShapes
 from weedling.utils.data.duplicates import same_picture
-from weedling.utils.data.paths import PHOTO_FOLDERS, SPLIT_FOLDERS, matching
+from weedling.utils.data.paths import PHOTO_FOLDERS, SPLIT_FOLDERS, glob_paths
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.decoding import SUFFIXES
 
 # Folder names that say nothing of where or when a photo was taken.
-GENERIC = frozenset((*PHOTO_FOLDERS, *MASK_FOLDERS, *SPLIT_FOLDERS, "default", "", ".", ".."))
+GENERIC_FOLDERS = frozenset((*PHOTO_FOLDERS, *MASK_FOLDERS, *SPLIT_FOLDERS, "default", "", ".", ".."))
 SAMPLED_PAIRS = 5
 
 
 @dataclass(frozen=True)
 class LabelSource:
-    """Where a photo's labels are: a file of its own, or an entry in a file of many."""
+    """Where a photo's labels are: a file of its own, or an entry in a multi-photo file."""
 
     file: Path
-    entry: Callable[[], PhotoShapes] | None = None
+    entry: Callable[[], PhotoShapes] | None = None  # Reads the entry, for a multi-photo file
 
 
-class Label(NamedTuple):
+class UnpairedLabel(NamedTuple):
     """One photo's labels, not yet paired with it."""
 
     source: LabelSource
@@ -39,7 +39,7 @@ class Label(NamedTuple):
     suffix: str  # The photo's, where it is stated
 
     @classmethod
-    def named(cls, source: LabelSource, place: str, name: str) -> "Label":
+    def named(cls, source: LabelSource, place: str, name: str) -> "UnpairedLabel":
         folder, _, name = stated_path(name).rpartition("/")
         stem, dot, suffix = name.rpartition(".")
         if f".{suffix.lower()}" in SUFFIXES and dot:
@@ -52,48 +52,54 @@ class Label(NamedTuple):
 
 @dataclass(frozen=True)
 class Pairs:
-    sources: dict[Path, LabelSource]  # Photos of one stem may have the same Source
-    orphans: list[Label]  # Those whose name no photo has
-    foreign: list[tuple[Label, Path]]  # Those of another photo, each with its namesake in the dataset
+    sources: dict[Path, LabelSource]  # Photos with one stem may share a source
+    without_photo: list[UnpairedLabel]  # Labels that match no photo
+    wrong_photo: list[tuple[UnpairedLabel, Path]]  # Labels drawn on another photo with this photo's name
 
 
-def pair(photos: Sequence[Path], labels: Sequence[Label], are_masks: bool, restated: Callable[[Label], Label]) -> Pairs:
+def pair_labels(
+    photos: Sequence[Path],
+    labels: Sequence[UnpairedLabel],
+    are_masks: bool,
+    with_stated_path: Callable[[UnpairedLabel], UnpairedLabel],
+) -> Pairs:
     """Match by stem. Among equal stems, the pair whose paths have most in common wins; a tie is an error.
 
-    `restated` gives a label under the path that its own file states. It opens the file, so it is used only when needed.
+    `with_stated_path` adds the photo's path from inside a label's file. That is slow, so it is called only if needed.
     """
-    index, orphans = PhotoIndex(photos), []
-    has_namesake = _namesake_test()
-    by_folders: dict[tuple[str, str, str], list[tuple[Label, Path]]] = defaultdict(list)
+    index, without_photo = PhotoIndex(photos), []
+    has_repeated_name = _repeated_name_test()
+    by_folders: dict[tuple[str, str, str], list[tuple[UnpairedLabel, Path]]] = defaultdict(list)
     for label in labels:
-        if not (rivals := index.find(label.stem, are_masks)):
-            orphans.append(label)
+        if not (candidates := index.find(label.stem, are_masks)):
+            without_photo.append(label)
             continue
         states_photo = not label.source.entry and label.source.file.name.lower().endswith((".xml", ".json"))
-        if states_photo and not label.folder and (len(rivals) > 1 or has_namesake(rivals[0])):
-            label = restated(label)
-        for photo in _closest(label, rivals) if len(rivals) > 1 else rivals:
+        if states_photo and not label.folder and (len(candidates) > 1 or has_repeated_name(candidates[0])):
+            label = with_stated_path(label)
+        for photo in _closest(label, candidates) if len(candidates) > 1 else candidates:
             by_folders[label.place, label.folder, folder_of(photo)].append((label, photo))
-    folders = _Folders({folder_of(photo) for photo in photos}, {(label.place, label.folder) for label in labels})
-    claims: dict[Path, list[Label]] = defaultdict(list)
-    foreign = []
+    folders = _FolderMatcher({folder_of(photo) for photo in photos}, {(label.place, label.folder) for label in labels})
+    labels_by_photo: dict[Path, list[UnpairedLabel]] = defaultdict(list)
+    wrong_photo = []
     for (_, _, folder), group in by_folders.items():
-        for (label, photo), is_foreign in zip(group, folders.foreign(group, folder), strict=True):
-            if is_foreign:
-                foreign.append((label, photo))
+        for (label, photo), is_wrong_photo in zip(group, folders.wrong_photo(group, folder), strict=True):
+            if is_wrong_photo:
+                wrong_photo.append((label, photo))
             else:
-                claims[photo].append(label)
-    return Pairs({photo: _best_claim(photo, each).source for photo, each in claims.items()}, orphans, foreign)
+                labels_by_photo[photo].append(label)
+    sources = {photo: _best_label(photo, each).source for photo, each in labels_by_photo.items()}
+    return Pairs(sources, without_photo, wrong_photo)
 
 
 def _parts(folder: str) -> list[str]:
     return folder.replace("\\", "/").split("/")
 
 
-def _specific(folder: str) -> tuple[str, ...]:
+def _specific_names(folder: str) -> tuple[str, ...]:
     """A path's folder names without the generic ones, innermost first."""
     folder = re.sub(r".*\bupload/\d+$", "", folder)  # Label Studio's own storage
-    return tuple(part.lower() for part in _parts(folder)[::-1] if part.lower() not in GENERIC)
+    return tuple(part.lower() for part in _parts(folder)[::-1] if part.lower() not in GENERIC_FOLDERS)
 
 
 def _shared_length(first: Sequence[str], second: Sequence[str]) -> int:
@@ -102,65 +108,65 @@ def _shared_length(first: Sequence[str], second: Sequence[str]) -> int:
 
 
 @functools.lru_cache(maxsize=1 << 16)
-def _folder_likeness(place: str, stated: str, folder: str) -> tuple[int, int]:
+def _folder_similarity(place: str, stated: str, folder: str) -> tuple[int, int]:
     words = {part.removeprefix("instances_") for part in _parts(f"{place}/{stated}")}
-    return len(words.intersection(_parts(folder))), _shared_length(_specific(stated), _specific(folder))
+    return len(words.intersection(_parts(folder))), _shared_length(_specific_names(stated), _specific_names(folder))
 
 
-def _likeness(label: Label, photo: Path) -> tuple[int, ...]:
+def _similarity(label: UnpairedLabel, photo: Path) -> tuple[int, ...]:
     same_suffix = label.suffix.lower() == photo.suffix.lower()
-    return label.stem == stem_of(photo), *_folder_likeness(label.place, label.folder, folder_of(photo)), same_suffix
+    return label.stem == stem_of(photo), *_folder_similarity(label.place, label.folder, folder_of(photo)), same_suffix
 
 
-def _closest(label: Label, rivals: list[Path]) -> list[Path]:
+def _closest(label: UnpairedLabel, candidates: list[Path]) -> list[Path]:
     """The photos that fit a label best. They are in one folder."""
-    scores = [_folder_likeness(label.place, label.folder, folder_of(photo)) for photo in rivals]
+    scores = [_folder_similarity(label.place, label.folder, folder_of(photo)) for photo in candidates]
     top = max(scores)
-    best = [photo for photo, score in zip(rivals, scores, strict=True) if score == top]
+    best = [photo for photo, score in zip(candidates, scores, strict=True) if score == top]
     if other := next((photo for photo in best if folder_of(photo) != folder_of(best[0])), None):
         raise UserError(f"{label.source.file}: {label} could be {best[0]} or {other}. Rename one, with its labels.")
     return [photo for photo in best if photo.suffix.lower() == label.suffix.lower()] or best
 
 
-def _best_claim(photo: Path, labels: list[Label]) -> Label:
+def _best_label(photo: Path, labels: list[UnpairedLabel]) -> UnpairedLabel:
     if len(labels) == 1:
         return labels[0]
-    first, second, *_ = sorted(labels, key=lambda label: _likeness(label, photo), reverse=True)
-    if _likeness(first, photo) == _likeness(second, photo):
+    first, second, *_ = sorted(labels, key=lambda label: _similarity(label, photo), reverse=True)
+    if _similarity(first, photo) == _similarity(second, photo):
         both = (f"{label.source.file} (as {label})" for label in (first, second))
         raise UserError(f"{photo} has labels in both {' and '.join(both)}. Keep one set.")
     return first
 
 
-def _namesake_test() -> Callable[[Path], bool]:
+def _repeated_name_test() -> Callable[[Path], bool]:
     """A test of whether a folder next to a photo's own, or next to its parent, has a file of the same name."""
 
     @functools.cache
     def repeated(pattern: Path) -> set[str]:
-        folders = [folder for folder in matching(pattern) if folder.is_dir() and os.access(folder, os.R_OK)]
+        folders = [folder for folder in glob_paths(pattern) if folder.is_dir() and os.access(folder, os.R_OK)]
         counts = Counter(name for folder in folders for name in os.listdir(folder))
         return {name for name, count in counts.items() if count > 1}
 
     @functools.cache
-    def around(folder: str) -> tuple[set[str], set[str]]:
+    def repeated_nearby(folder: str) -> tuple[set[str], set[str]]:
         here = Path(folder)
         return repeated(here.parent / "*"), repeated(here.parent.parent / "*" / here.name)
 
-    return lambda photo: any(photo.name in names for names in around(folder_of(photo)))
+    return lambda photo: any(photo.name in names for names in repeated_nearby(folder_of(photo)))
 
 
-class _Folders:
+class _FolderMatcher:
     """Decides whether labels that name one folder are for the photos in another."""
 
     def __init__(self, of_photos: set[str], of_labels: set[tuple[str, str]]) -> None:
         self.of_photos = of_photos
-        self.photo_ends = _ends(of_photos)
-        self.label_ends = _ends(folder for _, folder in of_labels)
+        self.photo_ends = _path_endings(of_photos)
+        self.label_ends = _path_endings(folder for _, folder in of_labels)
 
-    def foreign(self, group: list[tuple[Label, Path]], folder: str) -> list[bool]:
-        """For each pair of one label folder and one photo folder, whether the label is another photo's.
+    def wrong_photo(self, group: list[tuple[UnpairedLabel, Path]], folder: str) -> list[bool]:
+        """For each (label, photo) of one pair of folders, whether the label was drawn on another photo of that name.
 
-        Where the photo that was labelled is on the disk, the two pictures decide. Otherwise the folders' names do.
+        If the labelled photo is on this disk, the two pictures are compared. Otherwise the folders' names are.
         """
         by_name = self._names_differ(group[0][0], folder)
         others = _labelled_folders(group[0][0], folder)
@@ -174,21 +180,24 @@ class _Folders:
         def differs(at: int) -> bool:
             return not same_picture(originals[at], group[at][1])
 
-        # A folder of copies, or another flight, shows in a few photos. Only a mixed one is compared in full.
+        # A few photos are compared first. The rest are compared only if those give different answers.
         sample = {differs(at) for at in list(originals)[:: max(1, len(originals) // SAMPLED_PAIRS)]}
-        verdict = differs if len(sample) > 1 else lambda _: True in sample
-        return [verdict(at) if at in originals else by_name for at in range(len(group))]
+        sample_agrees = len(sample) == 1
+        by_picture = {at: any(sample) if sample_agrees else differs(at) for at in originals}
+        return [by_picture.get(at, by_name) for at in range(len(group))]
 
-    def _names_differ(self, label: Label, folder: str) -> bool:
-        home = folder_of(label.source.file)
-        # A file of bare names that lies among photos is for those, and for the ones below them.
-        implied = home if home in self.of_photos and not Path(folder).is_relative_to(home) else ""
-        stated, own = _specific(label.folder) or _specific(implied), _specific(folder)
+    def _names_differ(self, label: UnpairedLabel, folder: str) -> bool:
+        label_folder = folder_of(label.source.file)
+        # An annotation file that states no folders is for the photos in its own folder and subfolders.
+        implied = (
+            label_folder if label_folder in self.of_photos and not Path(folder).is_relative_to(label_folder) else ""
+        )
+        stated, own = _specific_names(label.folder) or _specific_names(implied), _specific_names(folder)
         shared = _shared_length(stated, own)
         if shared in (len(stated), len(own)):
             return False
         numbered = {re.sub(r"\d+", "#", names[shared]) for names in (stated, own)}  # As flight1 and flight2 are
-        moved_together = own[shared] in _specific(home)
+        moved_together = own[shared] in _specific_names(label_folder)
         return (
             (len(numbered) == 1 and numbered != {"#"} and not moved_together)
             or stated[: shared + 1] in self.photo_ends  # The dataset has the labels' folder too.
@@ -196,18 +205,19 @@ class _Folders:
         )
 
 
-def _ends(folders: Iterable[str]) -> set[tuple[str, ...]]:
-    return {names[: count + 1] for names in map(_specific, folders) for count in range(len(names))}
+def _path_endings(folders: Iterable[str]) -> set[tuple[str, ...]]:
+    """Every trailing part of the folders' paths, in the form that `_specific_names` gives."""
+    return {names[: count + 1] for names in map(_specific_names, folders) for count in range(len(names))}
 
 
-def _labelled_folders(label: Label, folder: str) -> list[str]:
+def _labelled_folders(label: UnpairedLabel, folder: str) -> list[str]:
     """The folders on this disk, other than the photo's `folder`, where the photo that was labelled may be."""
-    home, here = label.source.file.parent, Path(folder)
+    label_folder, here = label.source.file.parent, Path(folder)
     if label.source.entry or label.suffix:
-        bases = [home, *home.parents[:2], *here.parents[:3]] if label.folder else [home]
+        bases = [label_folder, *label_folder.parents[:2], *here.parents[:3]] if label.folder else [label_folder]
         stated = [os.path.normpath(base / label.folder) for base in bases]
     else:
-        stated = [str(home), str(home.parent / "images")]
+        stated = [str(label_folder), str(label_folder.parent / "images")]
     if folder in stated:
         return []
     # labels/flight1 or flight1.json leads from images/flight2 to images/flight1.
@@ -228,7 +238,7 @@ def _has_photos(folder: str) -> bool:
         return any(f".{entry.name.rpartition('.')[2].lower()}" in SUFFIXES for entry in entries)
 
 
-def _original(label: Label, photo: Path, others: list[str]) -> Path | None:
+def _original(label: UnpairedLabel, photo: Path, others: list[str]) -> Path | None:
     """The photo that was labelled, if it is on the disk and is another file than `photo`."""
     name = label.stem + (label.suffix or photo.suffix)
     for folder in others if name.lower() == photo.name.lower() else [*others, folder_of(photo)]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from weedling.utils.data.annotations.keypoints import has_visibility_flags
-from weedling.utils.data.annotations.shapes import FRACTIONS, PhotoShapes, Shape, around
+from weedling.utils.data.annotations.shapes import NORMALISED, PhotoShapes, Shape, bounding_box
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text
 
@@ -26,8 +26,10 @@ def read_yolo(file: Path, is_pose: Callable[[list[list[float]]], bool]) -> Photo
             raise UserError(f"{where}: too few numbers. Write class, centre x, centre y, width and height.")
         if len(values) > 5 and (pose or has_visibility_flags(values)):
             values = values[:4]
-        elif len(values) % 2 and not (0 <= (last := values.pop()) <= 1 or last.is_integer()):
-            raise UserError(f"{where}: the last of {len(values) + 2} columns is no confidence or track id. Remove it.")
+        elif len(values) % 2:
+            columns, last = 1 + len(values), values.pop()
+            if not (0 <= last <= 1 or last.is_integer()):
+                raise UserError(f"{where}: the last of {columns} columns is no confidence or track id. Remove it.")
         if max(values) > 1.5:
             raise UserError(f"{where}: {max(values):g} is no fraction. Divide pixels by the photo's width and height.")
         if len(values) == 4:
@@ -36,9 +38,9 @@ def read_yolo(file: Path, is_pose: Callable[[list[list[float]]], bool]) -> Photo
                 raise UserError(f"{where}: the box has a negative size. Correct or remove it.")
             box = [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
         else:
-            box = around(values)
+            box = bounding_box(values)
         shapes.append(Shape(index, box, where))
-    return PhotoShapes(shapes, FRACTIONS)
+    return PhotoShapes(shapes, NORMALISED)
 
 
 def long_rows(files: Iterable[Path]) -> list[list[float]]:
@@ -56,15 +58,15 @@ def read_cropandweed(file: Path) -> PhotoShapes:
     for where, left, values in _rows(file):
         if len(values) not in (4, 6):
             raise UserError(f"{where}: write left, top, right, bottom, label id, stem x and stem y.")
-        shapes.append(Shape(f"{values[3]:g}", around([left, *values[:3]]), where))
+        shapes.append(Shape(f"{values[3]:g}", bounding_box([left, *values[:3]]), where))
     return PhotoShapes(shapes)
 
 
 def _rows(file: Path) -> Iterator[tuple[str, int, list[float]]]:
-    """Each row's place, its first number, which is whole, and the others."""
+    """For each row: its file and line for messages, its first number (an integer), and its other numbers."""
     for number, line in enumerate(read_text(file).split("\n"), 1):
         cells = re.findall(r"[^\s;\"'\ufeff]+", line.partition("#")[0])
-        if len(cells) < 5 or cells[0].endswith(","):  # Commas part the cells. Otherwise they are decimal commas.
+        if len(cells) < 5 or cells[0].endswith(","):  # Commas are separators here, not decimal commas.
             cells = ",".join(cells).replace(",", " ").split()
         if not cells:
             continue

@@ -1,4 +1,4 @@
-"""What every format's reader returns: one photo's boxes, still in that format's own terms."""
+"""What every format's reader returns: one photo's boxes, with the file's own class names and coordinates."""
 
 import contextlib
 import math
@@ -10,7 +10,7 @@ import numpy as np
 
 from weedling.utils.errors import UserError
 
-FRACTIONS = (1.0, 1.0)
+NORMALISED = (1.0, 1.0)  # The `size` of a photo whose coordinates run from 0 to 1
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class PhotoShapes:
 
 
 @dataclass(frozen=True)
-class Collection:
+class AnnotationFile:
     """A file's photos, each under the name that the file gives it. A photo's shapes are read only when asked for."""
 
     photos: Sequence[tuple[str, Callable[[], PhotoShapes]]]
     names: list[str] = field(default_factory=list)  # The classes that it declares
 
 
-def number(value: Any) -> float:
+def parse_number(value: Any) -> float:
     """A finite number, which may be written as text."""
     try:
         result = math.nan if isinstance(value, bool) else float(value)
@@ -50,54 +50,54 @@ def number(value: Any) -> float:
     return result
 
 
-def around(points: Sequence[Any]) -> list[float]:
+def bounding_box(points: Sequence[Any]) -> list[float]:
     """The box around points, given as pairs or as one flat list."""
-    flat = [number(v) for point in points for v in (point if isinstance(point, list | tuple) else [point])]
+    flat = [parse_number(v) for point in points for v in (point if isinstance(point, list | tuple) else [point])]
     if not flat or len(flat) % 2:
         raise ValueError(f"{len(flat)} numbers are no list of x and y")
     return [min(flat[::2]), min(flat[1::2]), max(flat[::2]), max(flat[1::2])]
 
 
-def around_line(points: Sequence[Any]) -> list[float]:
+def line_bounds(points: Sequence[Any]) -> list[float]:
     """The box around a line, which is a pixel thick where the line is level or upright."""
-    left, top, right, bottom = around(points)
+    left, top, right, bottom = bounding_box(points)
     pad = 0.5 if (left == right) != (top == bottom) else 0
     return [left - pad, top - pad, right + pad, bottom + pad]
 
 
-def from_corner(*values: Any) -> list[float]:
-    """The box of a left, top, width and height."""
+def xywh_to_xyxy(*values: Any) -> list[float]:
+    """Corners, from left, top, width and height."""
     if len(values) != 4:
         raise ValueError(f"its box has {len(values)} numbers, not 4")
-    x, y, width, height = map(number, values)
-    return around([x, y, x + width, y + height])
+    x, y, width, height = map(parse_number, values)
+    return bounding_box([x, y, x + width, y + height])
 
 
-def around_ellipse(x: Any, y: Any, radius_x: Any, radius_y: Any, radians: float = 0) -> list[float]:
-    x, y, radius_x, radius_y = map(number, (x, y, radius_x, radius_y))
+def ellipse_bounds(x: Any, y: Any, radius_x: Any, radius_y: Any, radians: float = 0) -> list[float]:
+    x, y, radius_x, radius_y = map(parse_number, (x, y, radius_x, radius_y))
     cos, sin = (math.cos(radians), math.sin(radians)) if radius_x and radius_y else (1, 0)
     across, down = math.hypot(radius_x * cos, radius_y * sin), math.hypot(radius_y * cos, radius_x * sin)
     return [x - across, y - down, x + across, y + down]
 
 
-def around_turned(box: Sequence[float], degrees: float, pivot: tuple[float, float] | None = None) -> list[float]:
+def rotated_bounds(box: Sequence[float], degrees: float, pivot: tuple[float, float] | None = None) -> list[float]:
     """The box around a box that is turned clockwise about `pivot`, or about its centre."""
-    if not degrees or box[0] == box[2] or box[1] == box[3]:  # Turning gives no size to a box that has none.
+    if not degrees or box[0] == box[2] or box[1] == box[3]:  # A box of zero area stays so, and is skipped.
         return list(box)
     corners = np.array([complex(x, y) for x in box[::2] for y in box[1::2]])
     centre = complex(*pivot) if pivot else corners.mean()
     turned = centre + (corners - centre) * np.exp(1j * np.radians(degrees))
-    return around(np.column_stack([turned.real, turned.imag]).tolist())
+    return bounding_box(np.column_stack([turned.real, turned.imag]).tolist())
 
 
 def stated_size(width: Any, height: Any) -> tuple[float, float] | None:
     """None where a tool has left the size out, or written 0."""
-    size = number(width or 0), number(height or 0)
+    size = parse_number(width or 0), parse_number(height or 0)
     return size if min(size) > 0 else None
 
 
 @contextlib.contextmanager
-def reading(where: object) -> Iterator[None]:
+def annotation_errors(where: object) -> Iterator[None]:
     """Turn the errors of a malformed annotation into a message."""
     try:
         yield

@@ -8,24 +8,24 @@ from xml.etree.ElementTree import Element, ParseError
 from defusedxml import DefusedXmlException, ElementTree
 
 from weedling.utils.data.annotations.shapes import (
-    Collection,
+    AnnotationFile,
     PhotoShapes,
     Shape,
-    around,
-    around_ellipse,
-    around_line,
-    around_turned,
-    from_corner,
-    number,
-    reading,
+    annotation_errors,
+    bounding_box,
+    ellipse_bounds,
+    line_bounds,
+    parse_number,
+    rotated_bounds,
     stated_size,
+    xywh_to_xyxy,
 )
 from weedling.utils.errors import UserError
 
 VOC_ROTATION = "attributes/attribute[name='rotation']/value"  # CVAT adds it.
 
 
-def read_xml(file: Path) -> Collection:
+def read_xml(file: Path) -> AnnotationFile:
     try:
         root = ElementTree.parse(file).getroot()
     except DefusedXmlException:
@@ -36,12 +36,12 @@ def read_xml(file: Path) -> Collection:
         name = root.findtext("filename") or file.stem
         path = root.findtext("path") or ""
         stated = path if path.endswith(name) else f"{root.findtext('folder') or '.'}/{name}"
-        return Collection([(stated, partial(_voc, root, file))])
+        return AnnotationFile([(stated, partial(_voc, root, file))])
     if root.tag != "annotations" or root.find("track") is not None:
         raise UserError(f"{file} is not Pascal VOC or 'CVAT for images'. Export it as one of those.")
     names = [name.text or "" for name in root.iterfind("meta//labels/label/name")]
     photos = [(f"{i.get('subset', '.')}/{i.attrib['name']}", partial(_cvat, i, file)) for i in root.iterfind("image")]
-    return Collection(photos, names)
+    return AnnotationFile(photos, names)
 
 
 def _voc(root: Element, file: Path) -> PhotoShapes:
@@ -53,8 +53,8 @@ def _voc(root: Element, file: Path) -> PhotoShapes:
         )
         if not name or not all(corners):
             raise UserError(f"{where} lacks its name or a corner of its bndbox. Correct or remove it.")
-        with reading(where):
-            box = around_turned(around(corners), number(plant.findtext(VOC_ROTATION) or 0))
+        with annotation_errors(where):
+            box = rotated_bounds(bounding_box(corners), parse_number(plant.findtext(VOC_ROTATION) or 0))
         shapes.append(Shape(name, box, where, ignore=(plant.findtext("difficult") or "").strip() == "1"))
     return PhotoShapes(shapes, stated_size(root.findtext("size/width"), root.findtext("size/height")))
 
@@ -63,20 +63,20 @@ def _cvat(image: Element, file: Path) -> PhotoShapes:
     shapes = []
     for count, shape in enumerate((shape for shape in image if shape.tag != "tag"), 1):
         where = f"{file}, {shape.tag} {count} of {image.get('name')}"
-        with reading(where):
+        with annotation_errors(where):
             shapes.append(Shape(shape.attrib["label"], _cvat_box(shape.tag, shape.attrib), where))
     return PhotoShapes(shapes, stated_size(image.get("width"), image.get("height")))
 
 
 def _cvat_box(kind: str, values: dict[str, str]) -> list[float] | None:
-    turn = number(values.get("rotation", 0))
+    turn = parse_number(values.get("rotation", 0))
     if kind == "box":
-        return around_turned(around([values[key] for key in ("xtl", "ytl", "xbr", "ybr")]), turn)
+        return rotated_bounds(bounding_box([values[key] for key in ("xtl", "ytl", "xbr", "ybr")]), turn)
     if kind == "ellipse":
-        return around_ellipse(values["cx"], values["cy"], values["rx"], values["ry"], math.radians(turn))
+        return ellipse_bounds(values["cx"], values["cy"], values["rx"], values["ry"], math.radians(turn))
     if kind == "mask":
-        return from_corner(values["left"], values["top"], values["width"], values["height"])
+        return xywh_to_xyxy(values["left"], values["top"], values["width"], values["height"])
     if kind in ("points", "skeleton"):
         return None
     points = values["points"].replace(";", ",").split(",")
-    return around_line(points) if kind == "polyline" else around(points)
+    return line_bounds(points) if kind == "polyline" else bounding_box(points)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from weedling.utils.data.annotations.json_formats import load_json
-from weedling.utils.data.locating import expand, not_found
+from weedling.utils.data.locating import missing_entry_error, resolve_entry
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.errors import UserError
 
@@ -13,8 +13,8 @@ def standard_fold(dataset: Dataset, share: float, fold: int) -> list[Path] | Non
     spec = dataset.spec
     if not spec.folds:
         return None
-    if not (files := expand(spec.folds, dataset.root, spec)):
-        raise not_found(spec.folds, "folds", dataset.root, spec)
+    if not (files := resolve_entry(spec.folds, dataset.root, spec)):
+        raise missing_entry_error(spec.folds, "folds", dataset.root, spec)
     folds = next(
         (by_fold for percent, by_fold in load_json(files[0]).items() if abs(float(percent) - 100 * share) < 1e-9), None
     )
@@ -23,7 +23,7 @@ def standard_fold(dataset: Dataset, share: float, fold: int) -> list[Path] | Non
     if str(fold) not in folds:
         raise UserError(f"{files[0]} has folds {', '.join(folds)}, and no --fold {fold}.")
     # The positions count the photos that have a box, in the order of their ids, which is that of their names.
-    content = load_json(expand(spec.labels[0], dataset.root, spec)[0])
+    content = load_json(resolve_entry(spec.labels[0], dataset.root, spec)[0])
     boxed = {annotation["image_id"] for annotation in content["annotations"] if not annotation.get("iscrowd")}
     names = [image["file_name"] for image in sorted(content["images"], key=lambda i: i["id"]) if image["id"] in boxed]
     by_name = {photo.name: photo for photo in dataset.train}

@@ -1,4 +1,4 @@
-"""A seeded validation split for a dataset that has none. Photos of one group stay on one side."""
+"""A seeded validation split for a dataset that has none. A group of photos is never divided by it."""
 
 import bisect
 import hashlib
@@ -9,20 +9,20 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from weedling.utils.data.fingerprints import fingerprint
-from weedling.utils.data.spec import Spec
+from weedling.utils.data.spec import DatasetSpec
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.exif import date_taken
 
 DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_]?(0[1-9]|1[0-2])[-_]?(0[1-9]|[12]\d|3[01])")
 ROBOFLOW_COPY = re.compile(r"(.+?)\.rf\.")
-MOST_COPIES = 50  # More photos with one Roboflow stem are different photos that had the same name.
-AUTO = ("folder", "date in the name", "run of names")
-RUNS = 15
-NEIGHBOURS = 10  # Unlabelled photos on each side of a labelled one that go where it goes
+MAX_COPIES = 50  # More photos with one Roboflow stem are different photos that had the same name.
+AUTO_GROUPINGS = ("folder", "date in the name", "run of names")
+SEQUENCES = 15  # How many sequences of consecutive file names the labelled photos are cut into
+NEIGHBOURS = 10  # This many unlabelled photos before and after a labelled one join its sequence
 
 
 def shuffle_key(name: object, seed: object) -> bytes:
-    """A place in a seeded order that depends on the name alone, and not on what else is being ordered."""
+    """A sort key for a seeded shuffle. It depends only on the name, so adding photos doesn't reorder the others."""
     return hashlib.blake2b(os.fsencode(f"{seed}:{name}"), digest_size=8).digest()
 
 
@@ -33,10 +33,10 @@ def relative_name(photo: Path, root: Path) -> str:
 class Splitter:
     """Draws a split of the photos, or extends an earlier one."""
 
-    def __init__(self, photos: Sequence[Path], labelled: set[Path], root: Path, spec: Spec) -> None:
+    def __init__(self, photos: Sequence[Path], labelled: set[Path], root: Path, spec: DatasetSpec) -> None:
         self.photos, self.labelled, self.root, self.spec = list(dict.fromkeys(photos)), labelled, root, spec
         self.original = _originals(self.photos, labelled)
-        self.wanted = spec.val_share * len(labelled)
+        self.target_count = spec.val_share * len(labelled)
 
     def hold_out(self, kept: set[Path], trained: set[Path], grouping: str | None) -> tuple[set[Path], str | None]:
         """The photos that are held out, labelled or not, and what they were grouped by.
@@ -46,8 +46,8 @@ class Splitter:
         if len({self.original[photo] for photo in self.labelled}) < 2:
             return set(), None
         copies = self._groups(lambda photo: relative_name(photo, self.root))
-        kept = kept | _joining(copies, kept, trained)
-        for how in (grouping,) if grouping else AUTO if self.spec.group == "auto" else (self.spec.group,):
+        kept = kept | _same_group_as_kept(copies, kept, trained)
+        for how in (grouping,) if grouping else AUTO_GROUPINGS if self.spec.group == "auto" else (self.spec.group,):
             groups = self._groups(_grouping(how, self.photos, self.labelled, self.root, self.spec))
             held = self._extended(groups, kept, trained)
             if self._is_balanced(groups, held):
@@ -69,8 +69,11 @@ class Splitter:
         return {name: members for name, members in groups.items() if members & self.labelled}
 
     def _extended(self, groups: dict[str, set[Path]], kept: set[Path], trained: set[Path]) -> set[Path]:
-        """Adds groups in a seeded order, each if it brings the count nearer to what is wanted. Never none, or all."""
-        held = kept | _joining(groups, kept, trained)
+        """Hold out more groups in a seeded order, each if it brings the count nearer to the target.
+
+        At least one group is held out if any is free, and the loop never takes every labelled photo.
+        """
+        held = kept | _same_group_as_kept(groups, kept, trained)
         count = len(held & self.labelled)
         free = {
             name: len(members & self.labelled)
@@ -78,7 +81,7 @@ class Splitter:
             if members.isdisjoint(trained) and members.isdisjoint(held)
         }
         for name in sorted(free, key=lambda name: shuffle_key(name, self.spec.split_seed)):
-            if count + free[name] / 2 < self.wanted and count + free[name] < len(self.labelled):
+            if count + free[name] / 2 < self.target_count and count + free[name] < len(self.labelled):
                 held |= groups[name]
                 count += free[name]
         return held | groups[min(free, key=free.__getitem__)] if free and not count else held
@@ -87,18 +90,18 @@ class Splitter:
         return (
             len(groups) >= 3
             and "" not in groups
-            and self.wanted / 2 <= len(held & self.labelled) <= 1.5 * self.wanted
+            and self.target_count / 2 <= len(held & self.labelled) <= 1.5 * self.target_count
             and len(held) <= max(0.5, 1.5 * self.spec.val_share) * len(self.photos)
         )
 
 
-def _joining(groups: dict[str, set[Path]], kept: set[Path], trained: set[Path]) -> set[Path]:
+def _same_group_as_kept(groups: dict[str, set[Path]], kept: set[Path], trained: set[Path]) -> set[Path]:
     """The photos of the groups that have a held-out photo and no training photo."""
     return {photo for members in groups.values() if members & kept and not members & trained for photo in members}
 
 
 def _originals(photos: Sequence[Path], labelled: set[Path]) -> dict[Path, Path]:
-    """For each photo, the one that stands for all its copies: Roboflow's augmented ones, and labelled exact ones."""
+    """For each photo, the representative of all its copies: Roboflow's augmented ones, and labelled exact ones."""
     stems = {photo: found[1] for photo in photos if (found := ROBOFLOW_COPY.match(photo.name))}
     counts = Counter(stems.values())
     by_stem: dict[str, Path] = {}
@@ -110,13 +113,15 @@ def _originals(photos: Sequence[Path], labelled: set[Path]) -> dict[Path, Path]:
             original = by_content.setdefault(content, photo)
         if original != photo:
             original = originals[original]
-        if photo in stems and counts[stems[photo]] <= MOST_COPIES:
+        if photo in stems and counts[stems[photo]] <= MAX_COPIES:
             original = by_stem.setdefault(stems[photo], original)
         originals[photo] = original
     return originals
 
 
-def _grouping(how: str, photos: Sequence[Path], labelled: set[Path], root: Path, spec: Spec) -> Callable[[Path], str]:
+def _grouping(
+    how: str, photos: Sequence[Path], labelled: set[Path], root: Path, spec: DatasetSpec
+) -> Callable[[Path], str]:
     def date_in_name(photo: Path) -> str:
         found = DATE.search(relative_name(photo, root))
         return "".join(found.groups()) if found else ""
@@ -137,18 +142,18 @@ def _grouping(how: str, photos: Sequence[Path], labelled: set[Path], root: Path,
     if how == "folder":
         return lambda photo: relative_name(photo.parent, root) or "."
     if how == "run of names":
-        return _runs(photos, labelled).__getitem__
+        return _name_sequences(photos, labelled).__getitem__
     return date_in_name if how == "date in the name" else matched
 
 
-def _runs(photos: Sequence[Path], labelled: set[Path]) -> dict[Path, str]:
+def _name_sequences(photos: Sequence[Path], labelled: set[Path]) -> dict[Path, str]:
     """Cameras number their frames, so in runs of consecutive names neighbours mostly stay together."""
     ordered = sorted(photos, key=lambda photo: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(photo)))
     places = [place for place, photo in enumerate(ordered) if photo in labelled]
-    runs = {}
+    sequences = {}
     for place, photo in enumerate(ordered):
         after = bisect.bisect(places, place)
         distance, nearest = min((abs(places[at] - place), at) for at in (after - 1, after) if 0 <= at < len(places))
         near = distance <= NEIGHBOURS and ordered[places[nearest]].parent == photo.parent
-        runs[photo] = str(nearest * RUNS // len(places)) if near else ""
-    return runs
+        sequences[photo] = str(nearest * SEQUENCES // len(places)) if near else ""
+    return sequences

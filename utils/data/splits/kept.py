@@ -13,23 +13,23 @@ from pathlib import Path
 from typing import Any
 
 from weedling.utils.console import warn
-from weedling.utils.data.runs import PHOTOS, RUNS, is_run, read_record, run_data, run_of
-from weedling.utils.data.spec import Spec
+from weedling.utils.data.runs import PHOTOS_FILE, RUNS, is_run, read_record, run_data, run_of
+from weedling.utils.data.spec import DatasetSpec
 from weedling.utils.data.splits.photo_sets import PhotoSets, model_photos, run_photos
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text, user_cache, write_atomic
 
-SPLIT = "split.json"
+SPLIT_FILE = "split.json"
 PREVIOUS_RUN = "previous_run.txt"  # pick.py writes it beside a round's data.yaml.
 
 
 @dataclass(frozen=True)
 class EarlierRuns:
-    """Where a run's predecessors are."""
+    """Where to look for earlier runs on the same photos, whose validation split must be kept."""
 
     project: Path = RUNS
     weights: str = ""  # The model that training starts from, or that is scored
-    photos: PhotoSets = field(default_factory=PhotoSets)  # That model's
+    photos: PhotoSets = field(default_factory=PhotoSets)  # The photos that this model was trained and validated on
 
     @classmethod
     def of(cls, project: str | Path, weights: str, note: Mapping[str, Any] | None) -> "EarlierRuns":
@@ -44,56 +44,58 @@ class EarlierRuns:
         others = sorted(filter(is_run, others), key=lambda run: -(run / "opt.yaml").stat().st_mtime_ns)
         seen = set()
         for run in named + others:
-            # A run without fingerprints costs a pass over its photos, so it must name this dataset.
-            if run.resolve() not in seen and ((run / PHOTOS).exists() or run == previous or _trained_on(run, data)):
+            # A run without stored fingerprints is slow to check, so it counts only if it used this dataset.
+            if run.resolve() not in seen and (
+                (run / PHOTOS_FILE).exists() or run == previous or _trained_on(run, data)
+            ):
                 seen.add(run.resolve())
                 yield run
 
 
-NO_MODEL = EarlierRuns()
+DEFAULT_EARLIER_RUNS = EarlierRuns()
 
 
 @dataclass(frozen=True)
 class KeptSplit:
     settings: str  # The YAML's `split` key. Other settings make another split.
     grouping: str | None  # What the photos were grouped by
-    sides: PhotoSets  # Its `val` includes the unlabelled photos that were held out.
+    photo_sets: PhotoSets  # Its `val` includes the unlabelled photos that were held out.
     cached: Path
 
     def save(self, run: Path) -> None:
-        content = json.dumps({"settings": self.settings, "grouping": self.grouping} | self.sides.note(), indent=1)
-        write_atomic(run / SPLIT, content)
+        content = json.dumps({"settings": self.settings, "grouping": self.grouping} | self.photo_sets.note(), indent=1)
+        write_atomic(run / SPLIT_FILE, content)
         try:
             write_atomic(self.cached, content)
         except (UserError, OSError):
             warn(f"Can't write {self.cached}, so only runs beside {run} will keep this validation split.")
 
 
-def load_kept_split(spec: Spec, root: Path, labelled: frozenset[int], earlier: EarlierRuns) -> KeptSplit:
-    """What earlier runs decided about these labelled photos. Where they disagree, the one that knew most wins."""
+def load_kept_split(spec: DatasetSpec, root: Path, labelled: frozenset[int], earlier: EarlierRuns) -> KeptSplit:
+    """Merge earlier runs' splits of these labelled photos. In a conflict, the split that covers most of them wins."""
     settings = f"val {spec.val_share}, group {spec.group}, seed {spec.split_seed}"
     key = hashlib.blake2b(os.fsencode(f"{root.resolve()} {settings}"), digest_size=16).hexdigest()
     cached = user_cache() / "splits" / f"{key}.json"
     found: dict[PhotoSets, str | None] = {}
     for source in (*earlier.runs(spec.file), cached):
-        file = source if source == cached else source / SPLIT
+        file = source if source == cached else source / SPLIT_FILE
         try:
             if file.exists() and (record := read_record(file)).get("settings") == settings:
                 found.setdefault(PhotoSets.from_note(record, file), record.get("grouping"))
-            elif source != cached and not (source / PHOTOS).exists():
+            elif source != cached and not (source / PHOTOS_FILE).exists():
                 found.setdefault(run_photos(source), None)
         except (UserError, OSError) as error:
             warn(f"An earlier validation split is passed over. {error}")
 
-    def relevance(sides: PhotoSets) -> tuple[bool, int, int]:
-        known = sides.labeled | sides.val
-        return not labelled.isdisjoint(sides.val), len(labelled & known), -len(sides.labeled - labelled)
+    def relevance(photo_sets: PhotoSets) -> tuple[bool, int, int]:
+        known = photo_sets.labeled | photo_sets.val
+        return not labelled.isdisjoint(photo_sets.val), len(labelled & known), -len(photo_sets.labeled - labelled)
 
     kept, grouping = PhotoSets(), None
-    for sides in sorted(found, key=relevance, reverse=True):
-        agrees = kept.val.isdisjoint(sides.trained) and sides.val.isdisjoint(kept.trained)
-        if agrees and not labelled.isdisjoint(sides.trained | sides.val):
-            kept, grouping = kept | sides, grouping or found[sides]
+    for photo_sets in sorted(found, key=relevance, reverse=True):
+        agrees = kept.val.isdisjoint(photo_sets.trained) and photo_sets.val.isdisjoint(kept.trained)
+        if agrees and not labelled.isdisjoint(photo_sets.trained | photo_sets.val):
+            kept, grouping = kept | photo_sets, grouping or found[photo_sets]
     return KeptSplit(settings, grouping, kept, cached)
 
 

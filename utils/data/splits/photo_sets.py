@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from weedling.utils.data.fingerprints import fingerprints
-from weedling.utils.data.runs import PHOTOS, read_record, run_of, saved_lists
+from weedling.utils.data.runs import PHOTOS_FILE, read_record, run_of, saved_lists
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_atomic
 from weedling.utils.yamls import read_yaml
@@ -29,7 +29,7 @@ class PhotoSets:
         return self.labeled | self.unlabeled
 
     def __or__(self, other: "PhotoSets") -> "PhotoSets":
-        """Both sets' photos. One that either trained on is no validation photo."""
+        """The union. A photo that either model trained on is removed from `val`."""
         labeled = self.labeled | other.labeled
         unlabeled = (self.unlabeled | other.unlabeled) - labeled
         return PhotoSets(labeled, unlabeled, (self.val | other.val) - labeled - unlabeled)
@@ -47,21 +47,21 @@ class PhotoSets:
         return cls(*(frozenset(array.tolist()) for array in arrays))
 
     def save(self, run: Path) -> None:
-        """The run's own place is stored too, by which its photos are found after the project has moved."""
-        write_atomic(run / PHOTOS, json.dumps({"folder": str(run.resolve())} | self.note(), indent=1))
+        """The run folder's path is stored too, so that its photos can be found after the project has moved."""
+        write_atomic(run / PHOTOS_FILE, json.dumps({"folder": str(run.resolve())} | self.note(), indent=1))
 
 
 def run_photos(run: Path) -> PhotoSets:
     """A run's record, or for a run that has none, the photos that its lists name."""
-    if (run / PHOTOS).exists():
-        return PhotoSets.from_note(read_record(run / PHOTOS), run / PHOTOS)
+    if (run / PHOTOS_FILE).exists():
+        return PhotoSets.from_note(read_record(run / PHOTOS_FILE), run / PHOTOS_FILE)
     labeled, unlabeled, val = saved_lists(run)
     semi_supervised = "baseline" in read_yaml(run / "opt.yaml")
     return PhotoSets(fingerprints(labeled), fingerprints(unlabeled if semi_supervised else []), fingerprints(val))
 
 
 def model_photos(weights: str, note: Mapping[str, Any] | None) -> PhotoSets:
-    """What a model's own note says. Its run fills in what an export or an older checkpoint lacks."""
+    """The photos in a model's metadata. For an export or an older checkpoint, its run folder supplies the rest."""
     own, run = PhotoSets.from_note(note or {}, weights), run_of(weights)
     if run is None or (note and "unlabeled" in note):
         return own

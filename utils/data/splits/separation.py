@@ -13,7 +13,7 @@ from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.photo_sets import PhotoSets
 
 
-def separated(dataset: Dataset, earlier: EarlierRuns) -> Dataset:
+def with_disjoint_splits(dataset: Dataset, earlier: EarlierRuns) -> Dataset:
     """The dataset with a validation split, and with no validation or test photo among its training photos."""
     dataset, scored = replace(dataset, earlier=earlier), {*dataset.val, *dataset.test}
     if dataset.train and scored.issuperset(dataset.train):
@@ -35,11 +35,17 @@ def separated(dataset: Dataset, earlier: EarlierRuns) -> Dataset:
 
 
 def _with_own_split(dataset: Dataset, labelled: set[Path]) -> Dataset:
-    photos, model, prints = [*dataset.train, *dataset.unlabeled], dataset.earlier.photos, fingerprints(labelled)
-    split = load_kept_split(dataset.spec, dataset.root, prints, dataset.earlier)
+    photos, model, labelled_fingerprints = (
+        [*dataset.train, *dataset.unlabeled],
+        dataset.earlier.photos,
+        fingerprints(labelled),
+    )
+    split = load_kept_split(dataset.spec, dataset.root, labelled_fingerprints, dataset.earlier)
     splitter = Splitter(photos, labelled, dataset.root, dataset.spec)
-    # The model's own validation photos serve where no run is left to say.
-    known = split.sides | (model if prints.isdisjoint(split.sides.val) else replace(model, val=frozenset()))
+    # If no earlier split is found, the starting model's own validation photos are kept.
+    known = split.photo_sets | (
+        model if labelled_fingerprints.isdisjoint(split.photo_sets.val) else replace(model, val=frozenset())
+    )
     kept = set(filter_by_fingerprint(photos, known.val))
     held, grouping = splitter.hold_out(kept, set(filter_by_fingerprint(photos, known.trained)), split.grouping)
     if not held & labelled or held >= labelled:
@@ -52,14 +58,14 @@ def _with_own_split(dataset: Dataset, labelled: set[Path]) -> Dataset:
             )
     val = [photo for photo in dataset.train if photo in held and photo in labelled]
     _report(dataset, len(val), len(kept & labelled), labelled, grouping)
-    sides = PhotoSets(labeled=fingerprints(labelled - held), val=fingerprints(held))
+    photo_sets = PhotoSets(labeled=fingerprints(labelled - held), val=fingerprints(held))
     return replace(
         dataset,
         train=[photo for photo in dataset.train if photo not in held],
         unlabeled=[photo for photo in dataset.unlabeled if photo not in held],
         val=val,
         own_split=True,
-        kept_split=replace(split, grouping=grouping, sides=sides),
+        kept_split=replace(split, grouping=grouping, photo_sets=photo_sets),
     )
 
 

@@ -1,4 +1,4 @@
-"""Which photos are labelled, unlabelled and held out. Labels are read here, for the first and last kind only."""
+"""Which photos are labelled, unlabelled and held out. Unlabelled photos' labels are never used."""
 
 import math
 import os
@@ -13,7 +13,7 @@ from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.runs import save_lists, saved_lists
 from weedling.utils.data.splits.coco_folds import standard_fold
 from weedling.utils.data.splits.holdout import relative_name, shuffle_key
-from weedling.utils.data.splits.kept import SPLIT, KeptSplit
+from weedling.utils.data.splits.kept import SPLIT_FILE, KeptSplit
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.photo_sets import PhotoSets, run_photos
 from weedling.utils.errors import UnreadableImage, UserError
@@ -32,7 +32,7 @@ class Split:
         labeled, val = ([record.image for record in records] for records in (self.labeled, self.val))
         save_lists(folder, labeled, self.unlabeled, val)
         self.photos.save(folder)
-        (folder / SPLIT).unlink(missing_ok=True)
+        (folder / SPLIT_FILE).unlink(missing_ok=True)
         if self.kept_split:
             self.kept_split.save(folder)
 
@@ -65,7 +65,7 @@ def split_dataset(dataset: Dataset, labeled: str | None, fold: int, semi_supervi
     )
     kept_split = dataset.kept_split
     if kept_split:
-        kept_split = replace(kept_split, sides=kept_split.sides | PhotoSets(unlabeled=photos.unlabeled))
+        kept_split = replace(kept_split, photo_sets=kept_split.photo_sets | PhotoSets(unlabeled=photos.unlabeled))
     starting_model_photos = replace(dataset.earlier.photos, val=frozenset())
     return Split(records, unlabeled, val, skipped, photos | starting_model_photos, kept_split)
 
@@ -88,7 +88,7 @@ def photos_not_trained_on(dataset: Dataset, part: str) -> list[Path]:
 
 
 def saved_split(dataset: Dataset, folder: Path) -> Split:
-    """The division that a run began with, whatever has been added to the dataset since."""
+    """The split that a run began with, whatever has been added to the dataset since."""
     labeled, unlabeled, val = saved_lists(folder)
     if lost := [photo for photo in labeled + val if not dataset.annotations.has(photo)]:
         raise UserError(f"The run began with labels for {first_few(lost)}, which are gone. Put them back to resume.")
@@ -118,7 +118,7 @@ def read_records(
 
 
 def _check_empties(dataset: Dataset, records: list[LabelledPhoto]) -> None:
-    """Labelling tools export the photos that nobody has opened just as they do those without plants."""
+    """Refuse mostly empty labels: tools export an unopened photo in the same way as one without plants."""
     empty = sum(not len(record.classes) for record in records)
     if not dataset.spec.empty and dataset.spec.missing != "background" and empty > max(20, 0.8 * len(records)):
         raise UserError(
@@ -157,9 +157,9 @@ def _listed(dataset: Dataset, candidates: list[Path], file: Path) -> list[Path]:
     if not known.issuperset(listed):  # The list may reach the same files through links.
         real = {os.path.realpath(photo): photo for photo in candidates}
         listed = [photo if photo in known else real.get(os.path.realpath(photo), photo) for photo in listed]
-    if strangers := [photo for photo in listed if photo not in known]:
+    if unknown := [photo for photo in listed if photo not in known]:
         raise UserError(
-            f"{file} lists photos that are not labelled training photos of {dataset.file}: {first_few(strangers, 3)}."
+            f"{file} lists photos that are not labelled training photos of {dataset.file}: {first_few(unknown, 3)}."
         )
     if not listed:
         raise UserError(f"{file} lists no photos.")

@@ -21,12 +21,12 @@ SAMPLE_SIDE = 1024
 FILL_SIDE = 15  # Pixels. A black or white area this wide is a stitcher's fill, and not shade or glare.
 FILL_TOLERANCE = 2  # Of 255, for JPEG compression
 SPECK_AREA = 16  # Pixels. A black or white patch this small is shade or glare, even if that is the no-data value.
-MARGIN = max(FILL_SIDE, SPECK_AREA)  # Read around a window, so that its validity is that of the whole raster
+MARGIN = max(FILL_SIDE, SPECK_AREA)  # Pixels read around a window, so that fill is detected as in the whole raster
 
 
 @dataclass(frozen=True)
 class Bands:
-    """Indexes from 0."""
+    """Which bands hold colour and alpha, as indexes from 0."""
 
     colour: tuple[int, ...]  # Red, green and blue, or one grey or palette band
     alpha: int | None = None
@@ -105,7 +105,7 @@ def white_level(sample: np.ndarray, valid: np.ndarray, nodata: Sequence[float] =
 def to_rgb(
     values: np.ndarray, white: float, valid: np.ndarray, nodata: Sequence[float] = (), has_fill: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Colour bands [H, W, 1 or 3] as uint8 RGB that is grey where there is no data, and where there is data [H, W].
+    """Colour bands [H, W, 1 or 3] as uint8 RGB, grey where there is no data, and a mask [H, W] of valid pixels.
 
     `valid` is what the alpha band and masks say. `has_fill` is for mosaics, whose margin may be plain black or white.
     """

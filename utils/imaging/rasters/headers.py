@@ -18,7 +18,7 @@ USED_TAGS = (
     *(Tiff.STRIPBYTECOUNTS, Tiff.PLANAR_CONFIGURATION, Tiff.TILEBYTECOUNTS, Tiff.EXTRASAMPLES, Tiff.SAMPLEFORMAT),
     *(NEW_SUBFILE_TYPE, ORIENTATION, GDAL_METADATA, GDAL_NODATA, *GEO_TAGS),
 )
-MOST_DIRECTORIES = 64
+MAX_DIRECTORIES = 64
 UNSIGNED, SIGNED, FLOAT = 1, 2, 3
 WHITE_IS_ZERO, GREY, RGB, PALETTE, CMYK, YCBCR, LAB = 0, 1, 2, 3, 5, 6, 8
 UNASSOCIATED_ALPHA = (2,)
@@ -94,7 +94,7 @@ def _directories(file: Path) -> tuple[bytes, list[dict[int, Any]]]:
         # Pillow recognises only the little-endian BigTIFF signature, but takes the byte order apart from it.
         header = BIG[0] + start[4:] if signature in BIG else start[:8]
         offset = Tiff.ImageFileDirectory_v2(header, signature[:2]).next
-        while offset and len(directories) < MOST_DIRECTORIES:
+        while offset and len(directories) < MAX_DIRECTORIES:
             tags = Tiff.ImageFileDirectory_v2(header, signature[:2])
             stream.seek(offset)
             tags.next = 0  # It stays so if the directory is cut short.

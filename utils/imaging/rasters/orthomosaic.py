@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ from weedling.utils.optional import require
 
 CACHE_BYTES = 400_000_000  # GDAL's default is a twentieth of the machine's memory
 OVERVIEW = 4096
-MOST_BLOCKS = 4000  # Along a side, in the record of unsurveyed ground
+MAX_BLOCKS = 4000  # Along a side, in the record of unsurveyed ground
 WGS84 = "EPSG:4326"
 TOO_DARK = 56  # Of 255. A window is too dark to survey if 99% of it is below this in every band.
-LEAST_JUDGED = 64  # Pixels along a side. A smaller window, such as one plant's, may well be dark or grey.
+MIN_COLOUR_CHECK_SIDE = 64  # Pixels along a side. A smaller window, such as one plant's, may well be dark or grey.
 
 
 def is_orthomosaic(file: Path) -> bool:
@@ -29,7 +30,7 @@ def is_orthomosaic(file: Path) -> bool:
 
 
 class Orthomosaic(contextlib.ExitStack):
-    """A canvas for `TiledDetector`. It records where the windows that it has handed out showed no true colours."""
+    """A canvas for `TiledDetector`. It records the blank, dark or colourless ground in the windows that are read."""
 
     def __init__(self, file: Path) -> None:
         super().__init__()
@@ -43,8 +44,8 @@ class Orthomosaic(contextlib.ExitStack):
             self._crs = self._raster.dataset.crs or self._crs_beside()
             self.push(opened.pop_all())
         self.size = self._raster.size
-        self._block = -(-max(self.size) // MOST_BLOCKS)
-        self._blank = np.zeros([-(-side // self._block) for side in self.size[::-1]], bool)
+        self._block = math.ceil(max(self.size) / MAX_BLOCKS)
+        self._blank = np.zeros([math.ceil(side / self._block) for side in self.size[::-1]], bool)
         self._warned: set[str] = set()
 
     def window(self, box: np.ndarray) -> np.ndarray | None:
@@ -53,8 +54,8 @@ class Orthomosaic(contextlib.ExitStack):
         if not valid.any():
             self._mark_blank(~valid, left, top)
             return None
-        judged = max(valid.shape) >= min(LEAST_JUDGED, *self.size)
-        if judged and (fault := _colour_fault(pixels, valid)):
+        is_large_enough = max(valid.shape) >= min(MIN_COLOUR_CHECK_SIDE, *self.size)
+        if is_large_enough and (fault := _colour_fault(pixels, valid)):
             if fault not in self._warned:
                 self._warned.add(fault)
                 warn(f"{self.file} {fault} in some or all places. No ground there is mapped as clean.")
@@ -68,7 +69,7 @@ class Orthomosaic(contextlib.ExitStack):
 
     @functools.cached_property
     def resolution(self) -> float | None:
-        """Metres of ground a pixel, at the centre and along the coarser axis. None without a coordinate system."""
+        """Metres per pixel, at the centre and along the coarser axis. None without a coordinate system."""
         try:
             corners = self.to_degrees(np.divide(self.size, 2) + np.array([(0, 0), (1, 0), (0, 1)]))
         except UnreadableImage:
@@ -77,14 +78,17 @@ class Orthomosaic(contextlib.ExitStack):
 
     def to_degrees(self, points: np.ndarray) -> np.ndarray:
         """Pixel coordinates [N, 2] as longitude and latitude."""
-        return self._transformed(self._crs, WGS84, _moved(points, self._transform))
+        return self._transformed(self._crs, WGS84, _apply_affine(points, self._transform))
 
     def covers(self, corners: np.ndarray) -> np.ndarray:
-        """Whether each patch of ground [N, 4, 2], given by its corners in degrees, was seen all over. Ask last."""
+        """Whether each quadrilateral [N, 4, 2], in degrees, lies wholly on usable pixels.
+
+        Call it only after every window has been read: the record of blank ground is cached by the first call.
+        """
         return self._within(self.to_pixels(corners.reshape(-1, 2)).reshape(corners.shape))
 
     def to_pixels(self, degrees: np.ndarray) -> np.ndarray:
-        return _moved(self._transformed(WGS84, self._crs, degrees), ~self._transform)
+        return _apply_affine(self._transformed(WGS84, self._crs, degrees), ~self._transform)
 
     def _read_transform(self) -> Any:
         """From pixels to the coordinate system. Not every GDAL driver reads a world file."""
@@ -142,14 +146,14 @@ class Orthomosaic(contextlib.ExitStack):
 
 
 def _colour_fault(pixels: np.ndarray, valid: np.ndarray) -> str | None:
-    """Why a model that found nothing in these pixels can't be believed, if there is a reason."""
+    """Why these pixels are unfit for detection, or None. Such ground is never mapped as clean."""
     red, green, blue = pixels[::4, ::4][valid[::4, ::4]].T
-    if red.size < LEAST_JUDGED:
+    if red.size < MIN_COLOUR_CHECK_SIDE:
         return None
     if np.mean(np.maximum(np.maximum(red, green), blue) < TOO_DARK) > 0.99:
         return "is too dark to show plants"
     return "has no colour" if (red == green).all() and (green == blue).all() else None
 
 
-def _moved(points: np.ndarray, affine: Any) -> np.ndarray:
+def _apply_affine(points: np.ndarray, affine: Any) -> np.ndarray:
     return points @ np.array([[affine.a, affine.d], [affine.b, affine.e]]) + (affine.c, affine.f)

@@ -29,7 +29,7 @@ FEW_ROWS = 8
 
 
 class Raster(contextlib.ExitStack):
-    """Pixels are uint8 RGB [H, W, 3], and come with where they hold data [H, W]. Opening reads only the header."""
+    """Pixels are uint8 RGB [H, W, 3], with a mask [H, W] of the valid ones. Opening reads only the header."""
 
     def __init__(self, file: Path) -> None:
         super().__init__()
@@ -152,9 +152,8 @@ class Raster(contextlib.ExitStack):
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
         try:
-            with self._rasterio.Env(
-                GDAL_PNG_WHOLE_IMAGE_OPTIM="NO"
-            ):  # That shortcut reads a cut file without an error.
+            # With this optimisation, GDAL reads a truncated PNG without an error.
+            with self._rasterio.Env(GDAL_PNG_WHOLE_IMAGE_OPTIM="NO"):
                 yield
         except self._rasterio.errors.RasterioError as error:
             raise UnreadableImage(
