@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,7 @@ from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
 from weedling.utils.imaging.video import LiveStream, Video, VideoWriter, is_live
 from weedling.utils.inference.auto_tiling import AutoTilingDetector, with_auto_tiling
 from weedling.utils.inference.backends import open_backend
-from weedling.utils.inference.class_choices import crop_classes, read_thresholds
+from weedling.utils.inference.class_choices import class_indexes, crop_classes, read_thresholds
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
@@ -56,13 +57,15 @@ def detect(options: DetectOptions) -> dict[str, Any]:
     concurrency = threads_for(options.workers if has_frames_or_tiles else len(files), options.workers)
     backend = open_backend(chosen_weights(options.weights), options.device, options.half, concurrency)
     names = backend.info.names
+    classes = class_indexes(names, options.classes)
+    options = replace(options, classes=classes)  # The survey reads them as numbers.
     thresholds = read_thresholds(Path(options.thresholds), names, options.conf_thres) if options.thresholds else None
     nms = NmsSettings(
         min(thresholds or [options.conf_thres]),
         options.iou_thres,
         options.max_det,
         options.agnostic_nms,
-        options.classes,
+        classes,
         thresholds,
     )
     whole_image = Detector(backend, options.imgsz, nms, options.batch_size, options.workers)
@@ -218,9 +221,7 @@ class _DetectionJob:
 
     def _detect_video(self, file: Path, name: str) -> str:
         video, before = Video(file, self.options.vid_stride), self.image_count
-        frames, copies = itertools.tee(video)
-        detected = zip(frames, self.detector.stream(pixels for _, pixels in copies), strict=True)
-        self._write_frames(((*frame, found) for frame, found in detected), self.sources[file], name, video.rate)  # type: ignore[misc]
+        self._write_frames(self.detector.stream_video(video), self.sources[file], name, video.rate)
         if self.survey:
             self.survey.unlocated.append(self.sources[file])
         return f"{self.image_count - before} frames"

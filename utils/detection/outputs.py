@@ -12,8 +12,7 @@ import numpy as np
 
 from weedling.utils.detection.manifest import Manifest
 from weedling.utils.imaging.canvas import Canvas
-from weedling.utils.imaging.decoding import write_image
-from weedling.utils.imaging.drawing import captions, draw_boxes
+from weedling.utils.imaging.decoding import DecodedImage, write_image
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.results import ImageResult, save_yolo_labels
@@ -55,12 +54,13 @@ class ResultWriter(contextlib.ExitStack):
 
     def annotate(self, pixels: np.ndarray, found: Detections) -> np.ndarray:
         """The pixels, which may be smaller than the photo, with its boxes."""
-        options, shrink = self.options, pixels.shape[1] / found.size[0]
-        texts = captions(found.names, found.classes, None if options.hide_conf else found.scores)
-        if options.hide_labels or shrink < 1:
-            texts = [""] * len(found)
-        line = options.line_thickness or max(1, round(max(pixels.shape) * shrink / 400))
-        return draw_boxes(pixels, found.boxes * shrink, found.classes, texts, line)
+        options = self.options
+        return found.plot(
+            DecodedImage(pixels, found.size),
+            line_thickness=options.line_thickness,
+            hide_labels=options.hide_labels,
+            hide_conf=options.hide_conf,
+        )
 
     def append_to_tables(self, result: ImageResult) -> None:
         found = result.detections

@@ -2,11 +2,13 @@
 
 import itertools
 import math
+import numbers
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -16,8 +18,10 @@ from weedling.utils.errors import UnreadableImage, UserError, result_or_error
 from weedling.utils.imaging.canvas import DecodedCanvas
 from weedling.utils.imaging.decoding import decode_any, image_geometry
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic, is_orthomosaic
+from weedling.utils.imaging.video import VIDEO_SUFFIXES, Video
 from weedling.utils.inference.detections import Detections
-from weedling.utils.inference.detector import Detector, detect_all
+from weedling.utils.inference.detector import Detector, detect_all, is_batch
+from weedling.utils.inference.image_source import ImageSource
 from weedling.utils.inference.scale import MAX_UNTILED_RATIO, SCALE_TOLERANCE, Size, TileChoice, TilePolicy
 from weedling.utils.inference.scale_estimate import MIN_TILE_SIDE, ScaleEstimator
 from weedling.utils.inference.tiling import TiledDetector, TiledInference
@@ -26,6 +30,8 @@ SAMPLE_PHOTOS = 4  # Of one size, whose plants are measured before any of them i
 SCORING_THRESHOLD = 0.1  # Scoring and picking use this threshold or less, at which reaching max_det is normal.
 MAX_SCALE_WARNINGS = 3
 MAX_SAMPLED_SIDE = 4096  # Of a tile in a mosaic, whose windows are read at full resolution
+
+Item = TypeVar("Item")
 
 
 @dataclass
@@ -58,8 +64,32 @@ class AutoTilingDetector:
         self._scale_warnings: dict[tuple[str, int | None], str] = {}  # By the images' description and tile side
         self._reported: set[str] = set()
 
-    def __call__(self, images: Any) -> Any:
-        return detect_all(self.stream, images)
+    def __call__(self, images: Any, vid_stride: int = 1) -> Any:
+        """`Detections` for an image, a list of them for a list, or an iterator over a video's frames."""
+        if not isinstance(vid_stride, numbers.Integral) or vid_stride < 1:
+            raise UserError(f"vid_stride is a whole number of at least 1, not {vid_stride!r}.")
+        if _is_video(images):
+            if not (file := Path(images).absolute()).is_file():
+                raise UnreadableImage(f"There is no video {images}.")
+            return (
+                replace(found, source=ImageSource(file, number).hold(pixels))
+                for number, pixels, found in self.stream_video(Video(file, vid_stride))
+            )
+        batch = list(images) if is_batch(images) else [images]
+        if video := next(filter(_is_video, batch), None):
+            raise UserError(f"{video} is a video. Give it to the detector alone, not in a list.")
+        results = [
+            replace(found, source=ImageSource.of(image))
+            for image, found in zip(batch, detect_all(self.stream, batch), strict=True)
+        ]
+        return results if is_batch(images) else results[0]
+
+    def stream_video(self, video: Video) -> Iterator[tuple[int, np.ndarray, Detections]]:
+        """Each frame's number, pixels and detections."""
+        for (number, pixels), found in _with_results(video, lambda frames: self.stream(each for _, each in frames)):
+            if isinstance(found, UserError):
+                raise found
+            yield number, pixels, found
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
         """Results in order. An image that can't be read yields its error."""
@@ -118,8 +148,7 @@ class AutoTilingDetector:
 
     def _stream_whole(self, photos: Iterator[object]) -> Iterator[Detections | UserError]:
         """A photo that turns out to be far larger than expected is run again."""
-        photos, copies = itertools.tee(photos)
-        for photo, found in zip(photos, self.detector.stream(copies), strict=True):
+        for photo, found in _with_results(photos, self.detector.stream):
             if isinstance(found, Detections) and self.policy.size_ratio(found.size) > SCALE_TOLERANCE:
                 self._expect_small = False
                 if isinstance(size := self._group_key(photo), tuple):
@@ -204,6 +233,25 @@ def with_auto_tiling(
         raise UserError("A ground resolution is a positive number of centimetres per pixel.")
     policy = TilePolicy(detector, 0 if tile is True else tile, train_gsd)
     return AutoTilingDetector(detector, policy, gsd, always_check_scale, report)
+
+
+def _is_video(image: object) -> bool:
+    return isinstance(image, str | os.PathLike) and Path(image).suffix.lower() in VIDEO_SUFFIXES
+
+
+def _with_results(
+    items: Iterable[Item], stream: Callable[[Iterator[Item]], Iterator[Detections | UserError]]
+) -> Iterator[tuple[Item, Detections | UserError]]:
+    """Pairs items with the results of a stream that reads ahead. `itertools.tee` would keep dozens of used frames."""
+    waiting: deque[Item] = deque()
+
+    def remembered() -> Iterator[Item]:
+        for item in items:
+            waiting.append(item)
+            yield item
+
+    for found in stream(remembered()):
+        yield waiting.popleft(), found
 
 
 def _size_of(image: object) -> Size:

@@ -1,13 +1,33 @@
-"""What a user says of a model's classes, by name: which are crops, and the confidence threshold of each."""
+"""What a user says of a model's classes, by name: which to keep, which are crops, and their thresholds."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import first_few
 from weedling.utils.errors import UserError
 from weedling.utils.yamls import read_yaml
+
+
+def class_indexes(names: Sequence[str], given: str | int | Iterable[str | int] | None) -> tuple[int, ...] | None:
+    """One class or several, each a name or a number, as numbers."""
+    if given is None:
+        return None
+    resolver, indexes = ClassResolver(names, {}, [], []), []
+    for each in [given] if isinstance(given, str) or not isinstance(given, Iterable) else given:
+        if isinstance(each, str) and resolver.knows(each):
+            indexes.append(resolver.resolve(each, "") or 0)
+        elif each in range(len(names)):
+            indexes.append(int(each))
+        else:
+            raise unknown_class(each, names)
+    return tuple(indexes)
+
+
+def unknown_class(given: object, names: Sequence[str]) -> UserError:
+    listed = first_few([f"{name} ({index})" for index, name in enumerate(names)], 80)
+    return UserError(f"The model has no class {given!r}. Its classes are {listed}.")
 
 
 def crop_classes(
@@ -27,7 +47,7 @@ def read_thresholds(file: Path, names: Sequence[str], default: float) -> tuple[f
     classes, thresholds = ClassResolver(names, {}, [], []), [default] * len(names)
     for name, text in read_yaml(file.expanduser(), as_text=True).items():
         if not classes.knows(name):
-            raise UserError(f"{file}: the model has no class {name!r}. Its classes are {first_few(names, 12)}.")
+            raise UserError(f"{file}: {unknown_class(name, names)}")
         try:
             value = float(text)
         except (TypeError, ValueError):

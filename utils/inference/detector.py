@@ -55,8 +55,6 @@ class Detector:
         self.nms = nms
         self.batch_size = batch_size or backend.batch_size
         self.workers = workers
-        if unknown := [index for index in nms.classes or () if index not in range(len(self.names))]:
-            raise UserError(f"The model has classes 0 to {len(self.names) - 1}, and no class {unknown[0]}.")
 
     def __call__(self, images: Any) -> Any:
         return detect_all(self.stream, images)
@@ -97,9 +95,13 @@ class Detector:
         return [postprocess(rows, item, self.names, self.nms) for item, rows in zip(batch, outputs, strict=True)]
 
 
+def is_batch(images: object) -> bool:
+    return isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+
+
 def detect_all(stream: Callable[[Iterable[object]], Iterator[Detections | UserError]], images: Any) -> Any:
     """One image's detections, or a list of them for a list or batch of images. An unreadable image raises its error."""
-    many = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 4
+    many = is_batch(images)
     results = []
     for result in stream(images if many else [images]):
         if isinstance(result, UserError):

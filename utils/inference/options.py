@@ -9,6 +9,10 @@ METRES = number(float, 0, 10_000)
 GSD = number(float, 0.0001, 10_000)
 
 
+def name_or_number(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
 @dataclass(frozen=True)
 class InferenceOptions:
     weights: str | None = option(None, "checkpoint or exported model (default: the latest run's best.pt)", "--weight")
@@ -58,7 +62,9 @@ class DetectOptions(InferenceOptions):
     )
     iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=FRACTION)
     max_det: int = option(1000, "most boxes in a photo or tile", type=COUNT)
-    classes: tuple[int, ...] | None = option(None, "keep only these classes", type=INDEX, nargs="+")
+    classes: tuple[int | str, ...] | None = option(
+        None, "keep only these classes, by name or number", type=name_or_number, nargs="+"
+    )
     agnostic_nms: bool = option(False, "let boxes of different classes suppress each other")
     save_format: int = option(0, "rows of --save-txt: 0 is centre and size, 1 is corners", type=int, choices=(0, 1))
     vid_stride: int = option(1, "take every this many frames", type=COUNT)
