@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -211,7 +212,7 @@ def test_a_real_network_tells_a_mosaic_from_an_enlarged_photo(trained, tmp_path)
     scenes = [draw_scene((128, 96), np.random.default_rng([7, index])) for index in range(36)]
     sizes = np.concatenate([np.sqrt(to_centred(plants.boxes)[:, 2:].prod(1)) for _, plants in scenes])
     model = load_model(trained)
-    model.notes.plant_sizes = np.percentile(sizes, (10, 50, 90)).tolist()
+    model.notes = replace(model.notes, plant_sizes=tuple(np.percentile(sizes, (10, 50, 90)).tolist()))
     save_checkpoint(weights := tmp_path / "m.pt", model)
     mosaic = np.vstack([np.hstack([pixels for pixels, _ in scenes[row : row + 6]]) for row in range(0, 36, 6)])
     found = weedling.load(weights)(mosaic)
