@@ -14,8 +14,11 @@ def run(**options: object) -> dict[str, Any]:
 
 def execute(options: TrainOptions) -> dict[str, Any]:
     started = time.monotonic()
-    from weedling.utils.training.objective import Supervised
-    from weedling.utils.training.run import train
+    from weedling.utils.training.stopping import StopNotice
+
+    with StopNotice(options):  # These imports take seconds.
+        from weedling.utils.training.objective import Supervised
+        from weedling.utils.training.run import train
 
     return train(options, Supervised, started)
 

@@ -39,7 +39,7 @@ def diagnose(options: Options) -> dict[str, float]:
     figures: dict[str, float] = {}
     if not plan.options.tile and (chosen := evenly_spaced(known, PHOTOS)):
         plan = replace(plan, options=replace(plan.options, noplots=True))
-        run = Run(plan, SemiSupervised, folder, select_device(plan.options.device), ("train_ssod", folder))
+        run = Run(plan, SemiSupervised, folder, select_device(plan.options.device))
         loop = build_loop(run, RunClock(1, None), load_model(folder / "weights/last.pt"))
         source = cast(SemiSupervised, loop.objective).pseudo
         store, seen = source.unlabelled.store, []

@@ -76,7 +76,7 @@ def measure(options: Options) -> None:
             )
             plan, model, folder = start_run(training, method, device, ExitStack())
             model.load_state_dict(learnt or model.state_dict())
-            loop = build_loop(Run(plan, method, folder, device, ("", folder)), RunClock(10**9, None), model)
+            loop = build_loop(Run(plan, method, folder, device), RunClock(10**9, None), model)
             loop.clock.progress = 0.5
             for store in loop.objective.stores:  # As after the first pass
                 store.load(np.arange(len(store)))

@@ -215,9 +215,9 @@ def test_the_audit_names_leaks_missing_classes_and_small_plants(tmp_path):
         image.save(photo(tmp_path / f"images/{split}/a.jpg"))
         write(tmp_path / f"labels/{split}/a.txt", "1 0.5 0.5 0.03 0.04")
     dataset = opened(tmp_path)
-    missing, small, leak = audit(split_dataset(dataset, None, 0), dataset.names, 128, 128, False)
+    missing, small, leak = audit(split_dataset(dataset, None, 0), dataset.names, 128, 128, dataset)
     assert "No labelled box of crop." in missing and "--imgsz 288" in small and "1 of 1 validation photos" in leak
-    assert len(audit(split_dataset(dataset, None, 0), dataset.names, 288, 288, False)) == 2
+    assert len(audit(split_dataset(dataset, None, 0), dataset.names, 288, 288, dataset)) == 2
 
 
 def test_a_growers_folder_needs_no_yaml(tmp_path):

@@ -194,7 +194,7 @@ def test_equations_1_3_and_8_add_the_terms_up(field, trained_yolov5, tmp_path):
     values = {"data": field, "weights": trained_yolov5, "recipe": tmp_path / "r.yaml"}
     options, cpu = parse(TrainOptions, "", words("--labeled 8 --imgsz 96 --scales 1", values)), torch.device("cpu")
     plan, network, folder = start_run(options, SemiSupervised, cpu, ExitStack())
-    objective = build_loop(Run(plan, SemiSupervised, folder, cpu, ("", folder)), RunClock(9, None), network).objective
+    objective = build_loop(Run(plan, SemiSupervised, folder, cpu), RunClock(9, None), network).objective
 
     batch = objective.batch(0, 0)
     loss, logged = objective.loss(batch)

@@ -79,8 +79,8 @@ def test_the_report_is_one_page_with_nothing_to_run_or_fetch(field, trained, tmp
     flags = "--labeled 8 --imgsz 96 --steps 6 --recipe paper --scales 1 --baseline"
     summary = run("train_ssod", flags, data=write(tmp_path / "d.yaml", keys), weights=trained)
     page = Path("runs/train/exp/report.html").read_text()
-    gain = abs(100 * (summary["last"]["AP"] - summary["baseline"]["last"]["AP"]))
-    assert f" {gain:.1f} AP, comparing" in page and "&lt;script&gt;" in page and "<script" not in page
+    gain = abs(100 * (summary["AP"] - summary["baseline"]["AP"]))
+    assert f" {gain:.1f} AP." in page and "&lt;script&gt;" in page and "<script" not in page
     assert page.count("<figure>") >= 8 and set(re.findall(r'(?:src|href)="(\w+):', page)) == {"data"}
 
 

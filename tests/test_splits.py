@@ -147,7 +147,7 @@ def test_a_class_that_validation_lacks_is_named(tmp_path):
     dataset = opened(tmp_path)
     assert (
         "validation photos have no box of crop,"
-        in audit(split_dataset(dataset, None, 0), dataset.names, 64, 64, False)[0]
+        in audit(split_dataset(dataset, None, 0), dataset.names, 64, 64, dataset)[0]
     )
 
 
@@ -158,7 +158,7 @@ def test_a_tiled_round_is_compared_on_whole_photos_and_names_an_unscored_class(t
     run("train", f"{SHORT} --tile 128", data=data, weights=trained)
     add(tmp_path / "set", ["train/new.jpg"])
     summary = run("train", f"{SHORT} --tile 128", data=data, weights="runs/train/exp/weights/best.pt")
-    assert any("no box of grass_weed" in line for line in capsys.readouterr().out.splitlines()[-6:])
+    assert "no box of grass_weed" in capsys.readouterr().out.rpartition("Scores of best.pt")[2]
     before, after = (run("val", "--noplots", weights=f"runs/train/{name}/weights/best.pt") for name in ("exp", "exp2"))
     previous = summary["previous"]
     assert (previous["images"], previous["AP"], previous["best"]["AP"]) == (3, before["AP"], after["AP"])
@@ -194,7 +194,7 @@ def test_rounds_are_compared_and_a_copied_model_is_never_scored_on_its_training_
     previous = second["previous"]
     assert first["previous"] is None and previous["images"] == second["val"] >= first["val"]
     assert previous["best"]["AP"] == second["AP"] and previous["AP"] > 0
-    assert f"{100 * (second['AP'] - previous['AP']):+.1f} AP" in capsys.readouterr().out.splitlines()[-2]
+    assert f"{100 * (second['AP'] - previous['AP']):+.1f} AP" in capsys.readouterr().out.rpartition("previous model")[2]
     assert run("val", "--noplots", weights=copied, data=data)["AP"] == pytest.approx(previous["AP"], abs=1e-4)
 
     shutil.rmtree("runs"), shutil.rmtree(tmp_path / "cache")

@@ -79,7 +79,7 @@ def test_ten_kills_at_random_moments(flags, unbroken):
         arguments = [sys.executable, "-c", EAGER, *(["--resume"] if attempt else flags)]
         environment = os.environ | {"PYTHONPATH": str(ROOT)}
         with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, env=environment) as process:
-            assert any(line.startswith("Model:") for line in process.stdout)
+            assert any(line.startswith("Training for") for line in process.stdout)
             if attempt == 10:
                 assert process.wait() == 0
                 break

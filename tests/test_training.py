@@ -53,8 +53,7 @@ def test_the_whole_method_runs_and_reports(train, capsys):
     assert list(taught)[:7:6] == ["epoch", "metrics/mAP_0.5"] and float(burn_in["domain/loss"]) > 0
     assert 0.1 <= float(taught["tau1/crop"]) <= float(taught["tau2/crop"]) and "pseudo/per_image/grass_weed" in taught
     assert load_model(LAST).scales == (1, 2) and load_checkpoint(LAST)[1] is None
-    ending = capsys.readouterr().out.splitlines()[-8:]
-    assert any("AP over burn-in" in line and "over labels alone" in line for line in ending)
+    assert "AP, labels alone" in capsys.readouterr().out
     assert run("val", "--noplots")["AP"] == pytest.approx(summary["AP"], abs=1e-4)
 
 
@@ -112,15 +111,18 @@ def test_a_collapse_is_reported_and_best_is_the_burn_in_model(train, monkeypatch
 
 def test_a_silent_teacher_is_reported_with_one_class(train, capsys):
     summary = train("--single-cls --steps 16 --cfg yolov5n", weights="")
-    assert summary["pseudo_boxes"] == summary["skipped_steps"] == 0 and "silent" in summary["warnings"][0]
-    assert "Only the labels teach" in capsys.readouterr().out and float(results()[-1]["pseudo/per_image/plant"]) == 0
+    assert summary["pseudo_boxes"] == summary["skipped_steps"] == 0 and "almost no plants" in summary["warnings"][0]
+    assert (
+        "learns from the labels alone" in capsys.readouterr().out
+        and float(results()[-1]["pseudo/per_image/plant"]) == 0
+    )
 
 
 def test_a_teacher_that_loses_a_class_is_reported():
     watch = TeacherMonitor(["crop", "weed", "rare"], np.array([1, 1, 0.01]), 2)
     watch.count(100, np.zeros(100, int), np.ones(100, bool))
     watch.check(7)
-    assert not watch.silent and "silent on weed at step 7" in watch.warnings["classes"]
+    assert not watch.silent and "almost no weed in the unlabelled photos at step 7" in watch.warnings["classes"]
 
 
 def test_a_flood_is_reported_and_capped(train, monkeypatch):
@@ -128,8 +130,8 @@ def test_a_flood_is_reported_and_capped(train, monkeypatch):
     flood = Targets.from_labels(np.arange(800) // 100, boxes, np.zeros(800, int))
     monkeypatch.setattr(Teacher, "label", lambda *_: (flood, None))
     summary = train(recipe="ssod: {burn_in: 0.25, ramp: 0}")
-    assert "floods: 100.00 boxes a photo" in summary["warnings"][0]
-    cap = int(summary["warnings"][0].split("At most ")[1].split()[0])
+    assert "too many plants in the unlabelled photos (100.00 a photo" in summary["warnings"][0]
+    cap = int(summary["warnings"][0].split("at most ")[1].split()[0])
     assert cap <= 18 and summary["pseudo_boxes"] == 9 * 8 * cap
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from weedling.utils.files import PACKAGE
+
 RANK = int(os.environ.get("RANK", 0)) if "WORLD_SIZE" in os.environ else 0  # Under torchrun only the first rank prints.
 
 
@@ -34,9 +36,10 @@ def first_few(items: Sequence[object], most: int = 5) -> str:
     return ", ".join(map(str, items[:most])) + more
 
 
-def command(script: str, *arguments: object) -> str:
-    """How to type a script's command, in the form that started this process."""
-    installed = sys.argv[0].startswith("weedling ")
-    start = ["weedling", script] if installed else ["python", Path(sys.argv[0]).with_name(f"{script}.py")]
+def command(script: str, *arguments: object, installed: bool = False) -> str:
+    """How to type a script's command: `python x.py` if this process was started so, and otherwise `weedling x`."""
+    started = Path(sys.argv[0])
+    as_file = not installed and started.is_file() and started.resolve().parent == PACKAGE
+    start = ["python", started.with_name(f"{script}.py")] if as_file else ["weedling", script]
     words = map(str, [*start, *arguments])
     return " ".join(f'"{word}"' if set(word) & set(" ()[]&;'") else word for word in words)

@@ -12,6 +12,8 @@ from weedling.utils.boxes import IGNORE, sides
 from weedling.utils.console import first_few
 from weedling.utils.data.duplicates import near_duplicates
 from weedling.utils.data.records import LabelledPhoto, class_counts
+from weedling.utils.data.splits.holdout import relative_name
+from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.split import Split
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.decoding import image_geometry
@@ -22,9 +24,10 @@ VAL_SAMPLE = 60
 TRAIN_SAMPLE = 1000
 SAMPLE_BYTES = 400e6
 SMALL = 8  # Pixels: the finest stride
+LARGEST_ADVISED = 1280  # Beyond this --imgsz, tiles need far less memory.
 
 
-def audit(split: Split, names: Sequence[str], side: int, imgsz: int, tiled: bool) -> list[str]:
+def audit(split: Split, names: Sequence[str], side: int, imgsz: int, dataset: Dataset) -> list[str]:
     """A message for each thing that would make the run's scores or its model mislead.
 
     `side` is a whole photo's long side as the network sees it at this --imgsz.
@@ -33,8 +36,8 @@ def audit(split: Split, names: Sequence[str], side: int, imgsz: int, tiled: bool
     findings = [
         _unlabelled_classes(split, names),
         unscored_classes(absent) if absent else None,
-        _small_plants(split, side, imgsz, tiled),
-        _leaks(split),
+        _small_plants(split, side, imgsz),
+        _leaks(split, dataset),
     ]
     return [finding for finding in findings if finding]
 
@@ -81,19 +84,36 @@ def _unlabelled_classes(split: Split, names: Sequence[str]) -> str | None:
     )
 
 
-def _small_plants(split: Split, side: int, imgsz: int, tiled: bool) -> str | None:
+def _small_plants(split: Split, side: int, imgsz: int) -> str | None:
     sizes = np.sqrt(plant_sizes(split.labeled, side).prod(1))
     if not len(sizes) or (share := (sizes < SMALL).mean()) <= 0.1:
         return None
-    enough = 32 * int(np.ceil(imgsz * SMALL / np.quantile(sizes, 0.1) / 32))
+    remedy = _enlarging_advice(float(np.quantile(sizes, 0.1)), side / (photo_side(split.labeled) or side), imgsz)
     sample = f" (in a sample of {SIZE_SAMPLE} photos)" if len(split.labeled) > SIZE_SAMPLE else ""
     return (
         f"{share:.0%} of the labelled plants{sample} are under {SMALL} pixels across at --imgsz {imgsz}, "
-        f"too small to find well. Try --imgsz {enough}, or {'a smaller --tile' if tiled else '--tile'}."
+        f"too small to find well. {remedy}"
     )
 
 
-def _leaks(split: Split) -> str | None:
+def _enlarging_advice(small: float, zoom: float, imgsz: int) -> str:
+    """For plants that the network sees `small` pixels across, in photos that are resized by `zoom`.
+
+    It never asks for more pixels than the photos have.
+    """
+    closer = "Take the photos closer to the ground, or at a higher resolution."
+    if zoom > 0.9:
+        return f"The photos hold no more detail. {closer}"
+    full_resolution = "--tile with no number, which trains at the photos' full resolution"
+    if small / zoom < SMALL:
+        return f"Try {full_resolution}. Some are too small even then. {closer}"
+    enough = 32 * int(np.ceil(imgsz * SMALL / small / 32))
+    if enough <= min(imgsz / zoom, LARGEST_ADVISED):
+        return f"Try --imgsz {enough}, or {full_resolution}."
+    return f"Try {full_resolution}."
+
+
+def _leaks(split: Split, dataset: Dataset) -> str | None:
     if not split.val:
         return None
     val = evenly_spaced([record.image for record in split.val], VAL_SAMPLE)
@@ -112,10 +132,21 @@ def _leaks(split: Split) -> str | None:
         return None
     sampled = len(val) < len(split.val) or len(sample) < len(training)
     among = f" (a sample, against {len(sample)} of {len(training)} training photos)" if sampled else ""
-    photo, twin = next(iter(twins.items()))
+    example = " and ".join(
+        relative_name(photo, dataset.root) if photo.is_relative_to(dataset.root) else photo.name
+        for photo in next(iter(twins.items()))
+    )
+    if dataset.own_split:
+        remedy = (
+            " For a fair score, label some photos of another field or day, and list them as `val` in a dataset YAML."
+        )
+    elif dataset.spec.origin:  # A published dataset's split is not the user's to change.
+        remedy = ""
+    else:
+        remedy = " For a fair score, take the `val` photos from another field, day or video than the `train` ones."
     return (
-        f"{len(twins)} of {len(val)} validation photos{among} have a near-duplicate in training, such as {photo} and "
-        f"{twin}. Scores will be too high. Split by field, date or video instead."
+        f"{len(twins)} of {len(val)} validation photos{among} have a near-duplicate in training, such as {example}. "
+        f"Scores will be too high.{remedy}"
     )
 
 

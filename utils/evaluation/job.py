@@ -23,7 +23,8 @@ from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.split import photos_not_trained_on, read_records
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
-from weedling.utils.evaluation.sprayer import Sprayer
+from weedling.utils.evaluation.ordering import weeds_first
+from weedling.utils.evaluation.sprayer import Sprayer, sprayer_lines
 from weedling.utils.files import new_run_folder, write_atomic, write_skipped
 from weedling.utils.inference.auto_tiling import AutoTilingDetector, with_auto_tiling
 from weedling.utils.inference.backends import open_backend
@@ -32,11 +33,13 @@ from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.inference.options import ValOptions
 from weedling.utils.inference.results import save_yolo_labels
+from weedling.utils.optional import require
 from weedling.utils.parallel import cores, threads_for
 
 
 def validate(options: ValOptions) -> dict[str, Any]:
     """Returns what metrics.json holds."""
+    check_plotting(options.noplots)
     weights = chosen_weights(options.weights)
     data, concurrency = _data_of(weights, options.data), threads_for(cores(), options.workers)
     backend = open_backend(weights, options.device, options.half, concurrency)
@@ -59,8 +62,8 @@ def validate(options: ValOptions) -> dict[str, Any]:
     crops = crop_classes([*dataset.names, *detector.names], given, backend.info.notes.crops)
     if options.target_recall is not None and (crops is None or options.single_cls):
         raise UserError(
-            f"--target-recall needs to know weeds from crops. Add `crops: [...]` to {dataset.file}, or give "
-            "--crops, without --single-cls."
+            "--target-recall needs to know weeds from crops. "
+            + ("Leave out --single-cls." if options.single_cls else "Name the crop classes with --crops.")
         )
     if options.conf_thres > 0.01:
         warn(f"--conf-thres {options.conf_thres} cuts off the end of the precision curve, so AP will be too low.")
@@ -74,7 +77,11 @@ def validate(options: ValOptions) -> dict[str, Any]:
     figures = evaluation.figures | {"val_missing_classes": absent, "synthetic": dataset.synthetic}
     write_atomic(folder / "metrics.json", json.dumps(figures, indent=2, ensure_ascii=False))
     write_skipped(folder, skipped)
-    say(evaluation.table(per_class=options.verbose or len(evaluation.names) <= 50))
+    if crops is not None:  # In the model's spelling
+        crops = tuple(filter(ClassResolver(crops, {}, [], []).knows, evaluation.names))
+    say(
+        evaluation.table(weeds_first(evaluation.names, crops) if options.verbose or len(evaluation.names) <= 50 else [])
+    )
     if absent:
         warn(unscored_classes(absent))
     names = output_names([record.image for record in evaluation.records])
@@ -96,6 +103,12 @@ def validate(options: ValOptions) -> dict[str, Any]:
     return figures | {"folder": folder}
 
 
+def check_plotting(noplots: bool) -> None:
+    """Charts are drawn last, so a missing matplotlib is reported before any work."""
+    if not noplots:
+        require("matplotlib.figure", "Drawing charts, which --noplots turns off,", "matplotlib")
+
+
 def _set_sprayer(
     folder: Path,
     evaluation: Evaluation,
@@ -104,15 +117,14 @@ def _set_sprayer(
     known: tuple[str, ...],
     title: str,
 ) -> None:
-    spared = [name for name in evaluation.names if ClassResolver(crops, {}, [], []).knows(name)]
-    sprayer = Sprayer(evaluation, spared, 0.9 if options.target_recall is None else options.target_recall)
+    sprayer = Sprayer(evaluation, crops, options.target_recall)
     sprayer.save(folder, known)
-    say("\n".join(sprayer.lines()))
+    say("\n".join(sprayer_lines(sprayer.at_thresholds())))
     say(f"  For detect.py: --thresholds {folder / 'thresholds.yaml'}")
     if not options.noplots:
         from weedling.utils.evaluation.plots import plot_sprayer
 
-        plot_sprayer(folder / "sprayer.png", sprayer.figures()["curves"], title)
+        plot_sprayer(folder / "sprayer.png", sprayer.curves, title)
 
 
 def dataset_for(

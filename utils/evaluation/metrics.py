@@ -114,13 +114,15 @@ class Evaluation:
         counts = {"images": len(self.records), "instances": int(self.instances.sum())}
         return means | {"confidence": float(CONFIDENCES[best])} | counts | {"per_class": per_class}
 
-    def table(self, per_class: bool = True) -> str:
-        rows = {"all": self.figures}, self.figures["per_class"] if per_class else {}
+    def table(self, shown: Sequence[str]) -> str:
+        """YOLOv5's table: these classes in this order, if they have a labelled box, and then the mean of all."""
+        per_class = self.figures["per_class"]
+        rows = [*((name, per_class[name]) for name in shown if name in per_class), ("all", self.figures)]
         width = max(map(len, ["Class", *self.names])) + 2
         lines = [
             "Class".rjust(width) + "".join(h.rjust(11) for h in ("Images", "Instances", "P", "R", "mAP50", "mAP50-95"))
         ]
-        for name, row in (item for part in rows for item in part.items()):
+        for name, row in rows:
             scores = "".join(f"{row[key]:11.3f}" for key in ("precision", "recall", "AP50", "AP"))
             lines.append(f"{name:>{width}}{len(self.records):11}{row['instances']:11}{scores}")
         return "\n".join(lines)

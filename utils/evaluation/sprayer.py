@@ -6,6 +6,7 @@ The sprayer wets the boxes of weed classes. A weed is hit when half of its box i
 import json
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,23 +16,32 @@ import yaml
 from weedling.utils.evaluation.metrics import Evaluation
 from weedling.utils.files import write_atomic
 
+TARGET_RECALL = 0.9  # The share of each weed to hit, unless the user says
 LEVELS = np.arange(1, 100) / 100  # The thresholds that are tried
 WEED_WET, CROP_WET = 0.5, 0.1
 CELLS = (256, 2048)  # Along a photo's long side: enough for a small plant to span 8, within these bounds
 
 
 class Sprayer:
-    def __init__(self, evaluation: Evaluation, crops: Sequence[str], target: float) -> None:
-        self.evaluation, self.target = evaluation, target
+    def __init__(self, evaluation: Evaluation, crops: Sequence[str], target: float | None = None) -> None:
+        self.evaluation, self.target = evaluation, TARGET_RECALL if target is None else target
         self.weeds = [index for index, name in enumerate(evaluation.names) if name not in crops]
         kinds = np.concatenate([record.classes[record.classes >= 0] for record in evaluation.records])
         self.kinds, self.is_weed = kinds, np.isin(kinds, self.weeds)
-        self.curves = self._rates(np.zeros(len(evaluation.names)), LEVELS)
         self.thresholds = self._thresholds()
         self.outcome = {key: values[0] for key, values in self._rates(self.thresholds, LEVELS[:1]).items()}
 
+    @cached_property
+    def curves(self) -> dict[str, list[Any]]:
+        """The rates when every weed class has the same threshold."""
+        return {"confidence": LEVELS.tolist()} | self._rates(np.zeros(len(self.evaluation.names)), LEVELS)
+
     def figures(self) -> dict[str, Any]:
-        """What sprayer.json holds. A rate is None where there is no such plant to count."""
+        """What sprayer.json holds."""
+        return self.at_thresholds() | {"curves": self.curves}
+
+    def at_thresholds(self) -> dict[str, Any]:
+        """The thresholds, and the rates there. A rate is None where there is no such plant to count."""
         names = self.evaluation.names
         hit = {names[i]: self.outcome[f"hit/{names[i]}"] for i in self.weeds}
         per_class = {
@@ -43,12 +53,7 @@ class Sprayer:
             for i, rate in zip(self.weeds, hit.values(), strict=True)
         }
         overall = {key: self.outcome[key] for key in ("weeds_hit", "crops_hit", "ground_sprayed")}
-        return {
-            "target_recall": self.target,
-            **overall,
-            "per_class": per_class,
-            "curves": {"confidence": LEVELS.tolist()} | self.curves,
-        }
+        return {"target_recall": self.target, **overall, "per_class": per_class}
 
     def save(self, folder: Path, known: Sequence[str]) -> None:
         """`known` are the model's own classes."""
@@ -56,18 +61,6 @@ class Sprayer:
         write_atomic(folder / "sprayer.json", json.dumps(figures, ensure_ascii=False))
         least = {name: row["threshold"] for name, row in figures["per_class"].items() if name in known}
         write_atomic(folder / "thresholds.yaml", yaml.safe_dump(least, sort_keys=False, allow_unicode=True))
-
-    def lines(self) -> list[str]:
-        def percent(rate: float | None) -> str:
-            return "none labelled" if rate is None else f"{rate:.1%}"
-
-        figures = self.figures()
-        lines = [f"Sprayer, set to hit {self.target:.0%} of each weed on these photos:"]
-        for name, row in figures["per_class"].items():
-            short = " (the target is out of reach)" if row["hit"] is not None and not row["reached"] else ""
-            lines.append(f"  {name}: threshold {row['threshold']:.2f}, hit {percent(row['hit'])}{short}")
-        rates = (percent(figures[key]) for key in ("weeds_hit", "crops_hit", "ground_sprayed"))
-        return [*lines, "  Weeds hit: {}. Crop plants hit: {}. Ground sprayed: {}.".format(*rates)]
 
     def _thresholds(self) -> np.ndarray:
         """From the lowest, each class's is raised in turn for as long as every weed keeps its rate of hits."""
@@ -123,6 +116,20 @@ class Sprayer:
                 ranked = np.sort(scores[place], None)
                 hits[at] = ranked[-math.ceil(len(ranked) * (WEED_WET if kinds[at] in self.weeds else CROP_WET))]
             yield hits, scores
+
+
+def sprayer_lines(figures: dict[str, Any]) -> list[str]:
+    """A heading, and `Sprayer.at_thresholds()` in words."""
+
+    def percent(rate: float | None) -> str:
+        return "none labelled" if rate is None else f"{rate:.1%}"
+
+    lines = [f"Sprayer, set to hit {figures['target_recall']:.0%} of each weed on these photos:"]
+    for name, row in figures["per_class"].items():
+        short = " (the target is out of reach)" if row["hit"] is not None and not row["reached"] else ""
+        lines.append(f"  {name}: threshold {row['threshold']:.2f}, hit {percent(row['hit'])}{short}")
+    rates = (percent(figures[key]) for key in ("weeds_hit", "crops_hit", "ground_sprayed"))
+    return [*lines, "  Weeds hit: {}. Crop plants hit: {}. Ground sprayed: {}.".format(*rates)]
 
 
 def _places(fractions: np.ndarray, size: np.ndarray) -> list[tuple[slice, slice]]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from weedling.utils.batches.targets import Targets
-from weedling.utils.console import first_few, warn
+from weedling.utils.console import first_few, say, warn
 
 SILENT = 0.05  # Of the labelled photos' boxes a photo
 FLOOD = 3
@@ -50,22 +50,36 @@ class TeacherMonitor:
         """Compare the epoch's boxes with the labelled photos'. A silent teacher would teach that all is bare ground."""
         photos, rates, expected = self.epoch.photos, self.epoch.take(), self.density.sum()
         found, reliable = rates.sum(), rates[1].sum()
-        against = f"{found:.2f} boxes a photo at step {step}, against {expected:.2f} in the labelled photos"
+        against = f"{found:.2f} a photo at step {step}, against {expected:.2f} in the labelled photos"
         was_silent, self.silent = self.silent, bool(found < SILENT * expected)
         if self.silent:
-            self.warn_once("silent", f"The teacher is silent: {against}. Only the labels teach until it recovers.")
+            self.warn_once(
+                "silent",
+                f"The model found almost no plants in the unlabelled photos ({against}), and learns from the labels "
+                "alone until it finds more. Train for longer, and check that those photos show the same plants.",
+            )
         elif found > FLOOD * expected:
-            self.warn_once("flood", f"The teacher floods: {against}. At most {self.cap} a photo are taught.")
+            self.warn_once(
+                "flood",
+                f"The model found too many plants in the unlabelled photos ({against}), so it learns from at most "
+                f"{self.cap} a photo. Check that every plant in the labelled photos has a box.",
+            )
         elif reliable < SILENT * expected:
             self.warn_once(
-                "unsure", f"The teacher is sure of almost none of its {against}. Train longer or label more."
+                "unsure",
+                f"The model was unsure of nearly all the plants in the unlabelled photos at step {step}, and so "
+                "learnt little from them. Train for longer, or with more labels.",
             )
         lost = np.flatnonzero((rates.sum(0) < SILENT * self.density) & (SILENT * self.density * photos >= 1))
         if len(lost) and not self.silent:
             names = first_few([self.names[index] for index in lost.tolist()])
-            self.warn_once("classes", f"The teacher is silent on {names} at step {step}. Label more of those plants.")
+            self.warn_once(
+                "classes",
+                f"The model found almost no {names} in the unlabelled photos at step {step}. If those photos do "
+                "show such plants, it needs more labels of them.",
+            )
         if was_silent and not self.silent:
-            warn(f"The teacher has recovered from silence: {against}.")
+            say(f"The model now finds plants in the unlabelled photos, and learns from them again ({against}).")
 
     def warn_once(self, kind: str, message: str) -> None:
         """Warn once of each kind of trouble."""

@@ -138,8 +138,9 @@ class SemiSupervised(Supervised):
         if burn_in and burn_in["AP"] is not None and collapsed(last["AP"], burn_in["AP"]):
             entries["warnings"] = [
                 *self.pseudo.monitor.warnings.values(),
-                f"Accuracy collapsed after burn-in, from {100 * burn_in['AP']:.1f} AP to {100 * last['AP']:.1f}. "
-                "Use best.pt, look at pseudo_labels_last.jpg, and try a lower `ssod.weight`.",
+                f"Accuracy collapsed from {100 * burn_in['AP']:.1f} AP to {100 * last['AP']:.1f} while the model "
+                "learnt from its own boxes in the unlabelled photos. Use best.pt, not last.pt. Check that those "
+                "photos show the same plants as the labelled ones, or train on the labels alone with train.py.",
             ]
         return entries
 

@@ -31,7 +31,7 @@ def score_previous(folder: Path, plan: Plan) -> None:
         for weights, photos in _earlier_models(plan):
             if _precedes(photos, plan.photos.photos):
                 records = _records(plan, plan.photos.photos.val - photos.trained)
-                figures = _evaluation(weights, records, plan).figures
+                figures = evaluate_weights(weights, records, plan).figures
                 scored = PhotoSets(val=fingerprints(record.image for record in records)).note()["val"]
                 shown = str(weights.relative_to(Path.cwd()) if weights.is_relative_to(Path.cwd()) else weights)
                 content = {"weights": shown, "AP": figures["AP"], "AP50": figures["AP50"], "val": scored}
@@ -52,7 +52,7 @@ def compare(folder: Path, plan: Plan, evaluation: Evaluation | None) -> dict[str
         warn("Validation photos have changed during the run, so it is not compared with the previous round.")
         return None
     if [record.image for record in records] != [record.image for record in evaluation.records]:  # Tiles, or fewer
-        evaluation = _evaluation(folder / "weights" / "best.pt", records, plan)
+        evaluation = evaluate_weights(folder / "weights" / "best.pt", records, plan)
     scores = {key: previous[key] for key in ("weights", "AP", "AP50")}
     return scores | {
         "images": len(evaluation.records),
@@ -79,7 +79,7 @@ def _records(plan: Plan, known: frozenset[int]) -> list[LabelledPhoto]:
     return [record for record in plan.photos.val if record.image in photos]
 
 
-def _evaluation(weights: Path, records: list[LabelledPhoto], plan: Plan) -> Evaluation:
+def evaluate_weights(weights: Path, records: list[LabelledPhoto], plan: Plan) -> Evaluation:
     backend = open_backend(str(weights), plan.options.device)
     detector = Detector(backend, None, validation_nms(records), workers=plan.options.workers)
     return evaluate_records(with_auto_tiling(detector, None), records, plan.dataset, {}, plan.options.single_cls)

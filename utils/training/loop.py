@@ -1,6 +1,7 @@
 """The one training loop."""
 
 import contextlib
+import os
 import signal
 import threading
 import time
@@ -14,13 +15,14 @@ import torch
 from torch import Tensor
 
 from weedling.models.checkpoint import save_checkpoint
-from weedling.utils.console import command, progress, say, warn
+from weedling.utils.console import progress, say, warn
 from weedling.utils.devices import upload
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation
 from weedling.utils.training import ranks
 from weedling.utils.training.cuda_graph import GraphedFunction, HostCopy, side_stream
 from weedling.utils.training.ema import MovingAverage
+from weedling.utils.training.estimate import TimeEstimate, duration
 from weedling.utils.training.history import CLASS_AP, SCORES, History
 from weedling.utils.training.objective import Batch, StepMode, Supervised
 from weedling.utils.training.optimiser import OptimiserStep
@@ -29,6 +31,7 @@ from weedling.utils.training.validation import Validator
 
 SAVE_SECONDS = 60
 MOST_REFUSED_STEPS = 20  # In a row
+BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {rate_fmt}]"  # tqdm's own time left would mislead.
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,11 @@ class Loop:
         clock: RunClock,
         pacing: LoopSchedule,
         folder: Path,
-        resume: tuple[str, Path],
+        estimate: TimeEstimate,
     ) -> None:
         setup = objective.setup
         self.objective, self.average, self.clock, self.pacing = objective, average, clock, pacing
-        self.folder, self.resume = folder, resume
+        self.folder, self.estimate = folder, estimate
         self.student = setup.student
         self.optimiser_step = OptimiserStep(setup, objective.extra, average)
         self.validator = Validator(setup.split.val, objective.criterion, setup.loading)
@@ -66,12 +69,14 @@ class Loop:
         self._aside = side_stream(objective.device)
         self._loss = ranks.synchronised(objective.loss, self.student)
         self._term_names: list[str] = []
+        self._step_images = 0
         self._unsettled: tuple[int, list[str], HostCopy] | None = None
 
     def run(self) -> None:
         clock = self.clock
         clock.start()
-        bar = progress(None, "training", total=clock.steps, initial=clock.step, unit="step")
+        layout = BAR if clock.steps else None
+        bar = progress(None, "training", total=clock.steps, initial=clock.step, unit="step", bar_format=layout)
         with _deferred_signals() as signals, bar:
             while clock.progress < 1:
                 before, phase = clock.progress, self.objective.phase(clock.step, clock.progress)
@@ -79,9 +84,12 @@ class Loop:
                 if clock.enter(stage[0]):
                     self._restart()
                 rate = learning_rate(self.optimiser_step.settings, *clock.within(*stage))
+                self.estimate.begin_step()
                 self.step(rate)
+                self.estimate.end_step(self._step_images)
                 clock.tick()
-                bar.set_description(phase if clock.steps else f"{phase}, {clock.progress:.0%}", refresh=False)
+                if not clock.steps:
+                    bar.set_description(f"training, {clock.progress:.0%}", refresh=False)
                 bar.update()
                 if ranks.IS_FIRST:
                     self._record(before, phase, rate)
@@ -91,8 +99,6 @@ class Loop:
                 clock.progress = reports[0][0]
                 for number in [number for _, received in reports for number in received][:1]:
                     ranks.on_first(self.save)
-                    resume = command(self.resume[0], "--resume", self.resume[1])
-                    say(f"Stopped and saved at step {clock.step}. To continue: {resume}")
                     raise SystemExit(128 + number)
 
     def _restart(self) -> None:
@@ -119,7 +125,7 @@ class Loop:
             rates = upload(np.array([rate, self.average.rate(step)]), self.objective.device)
             outcome = self._learn(rates, images, weights, *targets, kind=type(targets), mode=mode)
         self._settle()
-        self._unsettled = step, self._term_names, outcome
+        self._unsettled, self._step_images = (step, self._term_names, outcome), len(images)
 
     def _learn_once(
         self, rates: Tensor, images: Tensor, weights: Tensor, *targets: Tensor, kind: type, mode: StepMode
@@ -141,11 +147,14 @@ class Loop:
             return
         self.refused += 1
         self._refused_in_a_row += 1
-        details = f"step {step} ({', '.join(f'{key} {term:.3g}' for key, term in terms.items())})"
         if self.refused == 1 and not self.optimiser_step.scaled:  # In FP16 that is how the loss scale finds its level.
-            warn(f"The loss or its gradient was not finite at {details}. Such steps are skipped.")
+            warn(f"The loss was not finite at step {step}, so that step is skipped. A few such steps do no harm.")
         if self._refused_in_a_row >= MOST_REFUSED_STEPS:
-            raise UserError(f"Training diverged at {details}. Lower the recipe's lr0, or try --precision fp32.")
+            precision = "" if self.objective.setup.dtype == torch.float32 else "--precision fp32, or "
+            raise UserError(
+                f"Training diverged at step {step}: the loss is no longer finite. Start again with {precision}a "
+                "--recipe that has a lower learning rate, `optimiser.lr0`."
+            )
 
     def _validate(self, phase: str, rate: float) -> None:
         self._settle()
@@ -159,12 +168,23 @@ class Loop:
             self.evaluation = evaluation
             save_checkpoint(self.folder / "weights" / "best.pt", self.average.model)
         self.history.write(self.folder / "results.csv")
-        scores = "".join(f"{key} {100 * scored[SCORES[key]]:4.1f}  " for key in ("AP", "AP50") if scored)
-        say(f"step {step:>6}  {phase:<15}  {scores}".rstrip())
-        self.clock.note_validation(time.monotonic() - started)
+        self.estimate.validation_seconds = time.monotonic() - started
+        self.clock.note_validation(self.estimate.validation_seconds)
+        say(self._progress_line(evaluation))
         if 0 < self.pacing.patience <= sum(row["step"] > best["step"] for row in self.history.rows):
             say(f"Stopping early: no gain in {self.pacing.patience} validations.")
             self.clock.progress = 1
+
+    def _progress_line(self, evaluation: Evaluation | None) -> str:
+        clock, crops = self.clock, self.average.model.notes.crops
+        line = f"Step {clock.step:,}" + (f" of {clock.steps:,}" if clock.steps else f", {clock.progress:.0%} done")
+        if evaluation:
+            line += f": AP {100 * evaluation.figures['AP']:.1f}"
+            by_class = evaluation.figures["per_class"]
+            if crops and (weeds := [row["AP"] for name, row in by_class.items() if name not in crops]):
+                line += f", on weeds {100 * np.mean(weeds):.1f}"
+        left = self.estimate.seconds_left() if clock.progress < 1 else None
+        return f"{line}. About {duration(left)} left." if left else f"{line}."
 
     def _score(self) -> tuple[Evaluation, dict[str, float]]:
         evaluation, losses = self.validator(self.average.model)
@@ -211,6 +231,8 @@ def _deferred_signals() -> Iterator[list[int]]:
         times.append(time.monotonic())
         if number == signal.SIGINT and times[-1] - times[0] > 1:
             raise KeyboardInterrupt
+        if number == signal.SIGINT and len(times) == 1 and ranks.IS_FIRST:  # print isn't safe in a signal handler.
+            os.write(2, b"\nSaving once this step or validation ends. Ctrl-C again stops without saving.\n")
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, note) for number in numbers}

@@ -55,6 +55,11 @@ class Plan:
         return ONE_CLASS if self.options.single_cls else self.dataset.names
 
     @property
+    def crops(self) -> tuple[str, ...] | None:
+        """The classes that are not to be sprayed, or None if that is unknown."""
+        return None if self.options.single_cls else crop_classes(self.names, self.dataset.spec.crops)
+
+    @property
     def seen_side(self) -> int:
         """A whole photo's long side at the base scale of the network's input."""
         assert self.options.imgsz
@@ -66,13 +71,12 @@ class Plan:
     @property
     def notes(self) -> TrainingNotes:
         """What the model is to remember of its training."""
-        crops = None if self.options.single_cls else crop_classes(self.names, self.dataset.spec.crops)
         side = photo_side(self.photos.labeled)
         sizes = np.sqrt(plant_sizes(self.photos.labeled, side or 0).prod(1))
         return TrainingNotes(
             tile=self.options.tile or side,
             tiled=bool(self.options.tile),
-            crops=None if crops is None else tuple(crops),
+            crops=self.crops,
             plant_sizes=tuple(np.percentile(sizes, (10, 50, 90)).round(1).tolist()) if len(sizes) else None,
             photos=self.split.photos.note(),
         )

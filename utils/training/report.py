@@ -1,7 +1,7 @@
 """report.html: one self-contained page on how a run went, and what to do next."""
 
 import base64
-import re
+import sys
 from collections.abc import Sequence
 from html import escape
 from pathlib import Path
@@ -10,124 +10,110 @@ from typing import Any
 import cv2
 import numpy as np
 
-from weedling.utils.data.records import class_counts
+from weedling.utils.console import command
+from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation, Mistake
-from weedling.utils.files import read_text, write_atomic
+from weedling.utils.evaluation.ordering import weeds_first
+from weedling.utils.files import write_atomic
 from weedling.utils.imaging.decoding import read_image
-from weedling.utils.imaging.drawing import draw_boxes
-from weedling.utils.parallel import threaded_map
+from weedling.utils.imaging.drawing import colour, draw_boxes
+from weedling.utils.inference.detections import Detections
+from weedling.utils.parallel import evenly_spaced, threaded_map
+from weedling.utils.training.advice import next_steps
 from weedling.utils.training.plan import Plan
+from weedling.utils.training.scorecard import Scorecard, scorecard
 
 SHOWN = 8  # Of each kind of mistake
 SIDE = 200
-FEW_BOXES = 20
+WHOLE_PHOTOS, WHOLE_SIDE = 4, 720
 STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; max-width: 60rem; margin: 2rem auto; padding: 0 1rem; color: #222 }
 h2 { margin-top: 2rem; border-bottom: 1px solid #ccc } li, p, code, figcaption { overflow-wrap: anywhere }
 table { border-collapse: collapse } th, td { padding: .2rem .8rem; text-align: right; border-bottom: 1px solid #eee }
 th:first-child, td:first-child { text-align: left; padding-left: 0 } img { max-width: 100% }
 figure { display: inline-block; vertical-align: top; width: 200px; margin: 0 .6rem .6rem 0 }
-figcaption { font-size: .8rem }
+figcaption { font-size: .8rem } figure.whole { width: 100% } .whole img { width: 49%; margin-right: .5% }
+.swatch { display: inline-block; width: .8em; height: .8em; margin: 0 .3em 0 .8em }
+.warning { background: #fff3cd; padding: .5rem .8rem } li code { display: block; background: #f3f3f3; padding: .2rem }
 """
 
 
 def write_report(folder: Path, result: dict[str, Any], plan: Plan, evaluation: Evaluation | None) -> None:
-    """`result` is what summary.json holds, and `evaluation` is of best.pt. Under --noplots there are no pictures."""
-    counts = dict(zip(plan.names, class_counts(plan.split.labeled, len(plan.names)).tolist(), strict=True))
-    chart, warnings = folder / "results.png", [*result["data_warnings"], *result["warnings"]]
-    sections = {"Result": _result(result), "Classes": _classes(result, counts)}
-    file = folder / "report.html"
-    if not evaluation and file.exists():  # It is being written again, with the baseline's scores.
-        sections |= dict(re.findall("<h2>(Worst .*?)</h2>\n(.*)\n", read_text(file)))
-    elif evaluation and not plan.options.noplots:
+    """`result` is what summary.json holds, and `evaluation` is of best.pt. Under --noplots there are no pictures.
+
+    The page may be passed on, so it holds no absolute path.
+    """
+    sections = {"Result": _result(scorecard(result, plan)), "What to do next": _next_steps(result, plan, folder)}
+    if evaluation and not plan.options.noplots:
         misses, alarms = evaluation.mistakes()
+        sections["Validation photos"] = _whole_photos(evaluation, plan.crops)
         sections["Worst misses"] = _gallery("The largest labelled plants that were not found.", misses)
         sections["Worst false alarms"] = _gallery(
             "The surest boxes that match no label. Some may be plants that the labels lack.", alarms
         )
-    if chart.exists() and not plan.options.noplots:
-        sections["Scores, pseudo-labels and thresholds over time"] = _image(
-            chart.read_bytes(), "png", "Charts of results.csv"
-        )
-    sections["Warnings"] = _list(warnings) or "<p>None.</p>"
-    sections["What to do next"] = _list(_advice(result, counts, folder))
+    if (chart := folder / "results.png").exists() and not plan.options.noplots:
+        sections["Training over time"] = _image(chart.read_bytes(), "png", "Charts of results.csv")
     title = escape(f"Weedling run {folder.name}")
     about = (
-        f"{plan.dataset.file}{' (synthetic)' if result['synthetic'] else ''}: {result['labeled']:,} labelled and "
+        f"{plan.dataset.file.name}{' (synthetic)' if result['synthetic'] else ''}: {result['labeled']:,} labelled and "
         f"{result['unlabeled']:,} unlabelled images, {result['steps']:,} steps."
     )
     body = "".join(f"<h2>{heading}</h2>\n{content}\n" for heading, content in sections.items())
     head = f'<meta charset="utf-8"><meta name="viewport" content="width=device-width"><title>{title}</title>'
     top = f'<!doctype html>\n<html lang="en">{head}<style>{STYLE}</style>\n<h1>{title}</h1>\n<p>{escape(about)}</p>\n'
-    write_atomic(file, f"{top}{body}</html>\n")
+    write_atomic(folder / "report.html", f"{top}{body}</html>\n")
 
 
-def _result(result: dict[str, Any]) -> str:
-    if result["AP"] is None:
-        return "<p>No labelled plant was held out, so there is no estimate of accuracy.</p>"
-    baseline = result.get("baseline")
-    models = {
-        "best.pt": result["best"],
-        "last.pt": result["last"],
-        "End of burn-in": result["burn_in"],
-        "Labels alone": baseline and baseline["last"],
-    }
-    rows = [
-        [name, *(_percent(row[key]) for key in ("AP", "AP50", "precision", "recall"))]
-        for name, row in models.items()
-        if row
+def _result(card: Scorecard) -> str:
+    parts = [f"<p>{escape(card.caption)}</p>"]
+    if card.table:
+        parts += [_table(card.table[0], card.table[1:]), f"<p>{escape(' '.join(card.notes))}</p>"]
+    if card.sprayer:
+        parts += [f"<p>{escape(card.sprayer[0])}</p>", _list([escape(line.strip()) for line in card.sprayer[1:]])]
+    return "".join([*parts, *(f'<p class="warning">{escape(warning)}</p>' for warning in card.warnings)])
+
+
+def _next_steps(result: dict[str, Any], plan: Plan, folder: Path) -> str:
+    """Paths start from the working folder if the run is inside that, and otherwise from the run's own."""
+    inside = folder.resolve().is_relative_to(Path.cwd())
+    installed = not inside or Path(sys.argv[0]).is_absolute()
+    items = [
+        escape(advice.text)
+        + (f"<code>{escape(command(*advice.command, installed=installed))}</code>" if advice.command else "")
+        for advice in next_steps(result, plan, folder.resolve().relative_to(Path.cwd()) if inside else Path())
     ]
-    notes = [f"In percent, on {result['val']:,} validation images."]
-    if interval := result.get("AP_interval"):
-        notes.append(
-            f"So few give a rough score: best.pt's AP may well be from {_percent(interval[0])} to "
-            f"{_percent(interval[1])}."
-        )
-    if previous := result.get("previous"):
-        notes.append(
-            f"On the same {previous['images']:,} photos, best.pt has {_percent(previous['best']['AP'])} AP and the "
-            f"previous model, {escape(previous['weights'])}, has {_percent(previous['AP'])}."
-        )
-    if baseline:
-        gain = 100 * (result["last"]["AP"] - baseline["last"]["AP"])
-        notes.append(
-            f"The unlabelled photos {'added' if gain >= 0 else 'cost'} {abs(gain):.1f} AP, comparing the last weights."
-        )
-    elif result["burn_in"]:
-        notes.append("What the unlabelled photos added was not measured.")
-    return _table(["Model", "AP", "AP50", "Precision", "Recall"], rows) + f"<p>{' '.join(notes)}</p>"
+    place = "in which training was started" if inside else "that holds this report"
+    return f"{_list(items)}<p>Run the commands in the folder {place}.</p>"
 
 
-def _classes(result: dict[str, Any], counts: dict[str, int]) -> str:
-    scores = {"AP": result["best"].get("per_class", {})}
-    if baseline := result.get("baseline"):
-        scores["AP, labels alone"] = baseline["last"].get("per_class", {})
-    rows = [
-        [name, str(count), *(_percent(each.get(name)) for each in scores.values())] for name, count in counts.items()
-    ]
-    return _table(["Class", "Labelled boxes", *scores], rows)
+def _whole_photos(evaluation: Evaluation, crops: Sequence[str] | None) -> str:
+    names, confidence = evaluation.names, evaluation.figures["confidence"]
+    legend = "".join(
+        f'<span class="swatch" style="background: rgb{colour(names.index(name))}"></span>{escape(name)}'
+        for name in weeds_first(names, crops)
+    )
+    pairs = evenly_spaced(list(zip(evaluation.records, evaluation.detections, strict=True)), WHOLE_PHOTOS)
+    figures = threaded_map(lambda pair: _photo_pair(*pair, confidence), pairs)
+    return (
+        f"<p>The labels are on the left. On the right are best.pt's boxes with a score of at least {confidence:.2f}, "
+        f"which best balances misses and false alarms.</p><p>{legend}</p>{''.join(figures)}"
+    )
 
 
-def _advice(result: dict[str, Any], counts: dict[str, int], folder: Path) -> list[str]:
-    weights, advice = folder / "weights" / "best.pt", []
-    if result["AP"] is None:
-        advice.append(
-            "Label some photos of another field or day, and name them as `val`, to learn how good the model is."
-        )
-    elif result.get("baseline", result)["AP"] > result["AP"]:
-        weights = folder / "baseline" / "weights" / "best.pt"
-        advice.append(
-            f"The labels alone scored higher, so use {weights}. Are the unlabelled photos of the same plants?"
-        )
-    elif result["burn_in"] and "baseline" not in result:
-        advice.append("Train with --baseline to measure what the unlabelled photos add.")
-    if rare := [name for name, count in counts.items() if count < FEW_BOXES]:
-        advice.append(f"Label more of {', '.join(rare[:12])}: each has fewer than {FEW_BOXES} boxes.")
-    advice.append(f"Choose the next photos to label: python pick.py --source photos/ --weights {weights}")
-    if result["AP"] is not None:
-        advice.append(f"Set the sprayer's thresholds: python val.py --weights {weights} --target-recall 0.9")
-    return [*advice, f"Export it: python export.py --weights {weights} --include onnx"]
+def _photo_pair(record: LabelledPhoto, found: Detections, confidence: float) -> str:
+    try:
+        pixels = read_image(record.image, (WHOLE_SIDE, WHOLE_SIDE)).pixels
+    except UserError:
+        return ""
+    size = [max(1, round(side * WHOLE_SIDE / max(pixels.shape[:2]))) for side in pixels.shape[1::-1]]
+    pixels, found = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA), found[found.scores >= confidence]
+    halves = {"Labels": (record.boxes, record.classes), "Predictions": (found.boxes / (found.size * 2), found.classes)}
+    images = "".join(
+        _jpeg(draw_boxes(pixels, fractions * (size * 2), classes, [""] * len(classes), 2), about)
+        for about, (fractions, classes) in halves.items()
+    )
+    return f'<figure class="whole">{images}<figcaption>{escape(record.image.name)}</figcaption></figure>'
 
 
 def _gallery(about: str, mistakes: Sequence[Mistake]) -> str:
@@ -147,9 +133,12 @@ def _figure(mistake: Mistake) -> str:
         pixels, np.column_stack([zoom * np.eye(2), -zoom * corner]), (SIDE, SIDE), borderValue=(235,) * 3
     )
     view = draw_boxes(view, zoom * (box - np.tile(corner, 2))[None], np.array([mistake.kind]), [""], 2)
-    data = cv2.imencode(".jpg", view[..., ::-1])[1].tobytes()
     caption = f"<figcaption>{escape(mistake.text)}<br>{escape(mistake.photo.name)}</figcaption>"
-    return f"<figure>{_image(data, 'jpeg', mistake.text)}{caption}</figure>"
+    return f"<figure>{_jpeg(view, mistake.text)}{caption}</figure>"
+
+
+def _jpeg(pixels: np.ndarray, about: str) -> str:
+    return _image(cv2.imencode(".jpg", pixels[..., ::-1], (cv2.IMWRITE_JPEG_QUALITY, 85))[1].tobytes(), "jpeg", about)
 
 
 def _image(data: bytes, kind: str, about: str) -> str:
@@ -165,9 +154,5 @@ def _table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
 
 
-def _list(items: Sequence[str]) -> str:
-    return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in items)}</ul>" if items else ""
-
-
-def _percent(value: float | None) -> str:
-    return "–" if value is None else f"{100 * value:.1f}"
+def _list(html_items: Sequence[str]) -> str:
+    return f"<ul>{''.join(f'<li>{item}</li>' for item in html_items)}</ul>"

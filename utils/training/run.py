@@ -16,12 +16,16 @@ from weedling.utils.console import say, warn
 from weedling.utils.data.audit import plant_sizes
 from weedling.utils.devices import describe, training_dtype
 from weedling.utils.errors import UserError
+from weedling.utils.evaluation.job import check_plotting
+from weedling.utils.evaluation.metrics import Evaluation
 from weedling.utils.files import new_run_folder, read_text, write_atomic
 from weedling.utils.imaging.cache import photo_cache
+from weedling.utils.interrupts import Interrupts
 from weedling.utils.training import ranks, summary
 from weedling.utils.training.autobatch import fitting_batch
-from weedling.utils.training.comparison import score_previous
+from weedling.utils.training.comparison import evaluate_weights, score_previous
 from weedling.utils.training.ema import MovingAverage
+from weedling.utils.training.estimate import TimeEstimate
 from weedling.utils.training.folder import TILES, locked, remove_working_files, set_aside
 from weedling.utils.training.loop import Loop, LoopSchedule
 from weedling.utils.training.objective import ObjectiveInputs, Supervised
@@ -38,6 +42,7 @@ from weedling.utils.training.starting_model import (
     pretrained_part,
     starting_model,
 )
+from weedling.utils.training.stopping import StopNotice
 
 FEW_STEPS = 300
 PREPARING_TIME = 0.25  # The most of --minutes that goes on features
@@ -50,34 +55,38 @@ class Run:
     method: type[Supervised]
     folder: Path
     device: torch.device
-    resume: tuple[str, Path]  # The script and the folder that continue it
 
 
 def train(options: TrainOptions, method: type[Supervised], started: float) -> dict[str, Any]:
     """Train, or resume, and return what summary.json holds. `started` is when the wall clock began."""
+    with Interrupts(), StopNotice(options) as notice:
+        return _train(options, method, started, notice)
+
+
+def _train(options: TrainOptions, method: type[Supervised], started: float, notice: StopNotice) -> dict[str, Any]:
     device = ranks.own_device(options.device)
     with ranks.joined(device), contextlib.ExitStack() as locks:
         begun = start_run(options, method, device, locks) if ranks.IS_FIRST and options.resume is None else None
-        folder = ranks.on_first(lambda: begun[2] if begun else _reopen(options, locks))
+        folder = notice.folder = ranks.on_first(lambda: begun[2] if begun else _reopen(options, locks))
         plan, model = begun[:2] if begun else (saved_plan(folder, options, method), None)
         plan = replace(plan, findings=ranks.on_first(lambda: summary.introduce(plan)))
         device = ranks.own_device(plan.options.device)
-        run = Run(_tiled(plan, method, folder), method, folder, device, (options.script, folder))
+        run = Run(_tiled(plan, method, folder), method, folder, device)
         with_baseline = plan.options.with_baseline
         time_share = 1 - BASELINE_TIME if with_baseline else 1
         seconds = 60 * plan.options.minutes * time_share if plan.options.minutes else None
-        result = _fit(run, RunClock(plan.options.steps, seconds, started), model)
+        result, evaluation = _fit(run, RunClock(plan.options.steps, seconds, started), model)
         if with_baseline and "baseline" not in result:
             say("\nTraining on the labels alone, for comparison.")
             alone = replace(run.plan, recipe=labels_alone(plan.recipe))
-            baseline = _fit(
+            baseline, _ = _fit(
                 replace(run, plan=alone, method=Supervised, folder=folder / "baseline"), RunClock(result["steps"], None)
             )
             result["baseline"] = {key: baseline[key] for key in ("AP", "AP50", "best", "last", "steps")}
-            ranks.on_first(lambda: write_report(folder, result, run.plan, None))
+            ranks.on_first(lambda: _report_again(run, result, evaluation))
             ranks.on_first(lambda: _write_summary(folder, result))
         ranks.on_first(lambda: remove_working_files(folder))
-    summary.conclude(result, folder, plan)
+    summary.conclude(result, folder, run.plan)
     return result | {"folder": folder}
 
 
@@ -85,6 +94,7 @@ def start_run(
     options: TrainOptions, method: type[Supervised], device: torch.device, locks: contextlib.ExitStack
 ) -> tuple[Plan, Model, Path]:
     """Everything that can be refused is checked before the run's folder is made."""
+    check_plotting(options.noplots)
     plan = make_plan(options, method)
     model, batch_size = _starting_model(plan), options.batch_size
     if batch_size < 0:
@@ -110,13 +120,9 @@ def _reopen(options: TrainOptions, locks: contextlib.ExitStack) -> Path:
 def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
     plan, options = run.plan, run.plan.options
     dtype = training_dtype(run.device, options.precision)
-    length = f"{clock.steps:,} steps" if clock.steps else f"{options.minutes:g} minutes"
+    length = f"{clock.steps:,} steps" if clock.steps else f"{(clock.seconds or 0) / 60:.3g} minutes"
     where = describe(run.device) + f" in each of {ranks.WORLD} processes" * (ranks.WORLD > 1)
-    say(
-        f"Model: {model.parameter_count():,} parameters, {model.gflops(model.imgsz):.2f} GFLOPs at {model.imgsz} px, "
-        f"scales {' '.join(map(str, model.scales))}. Training for {length} on {where}, "
-        f"in {str(dtype).removeprefix('torch.')}."
-    )
+    say(f"Training for {length} at --imgsz {model.imgsz}, on {where}.")
     if options.epochs and clock.steps and clock.steps < FEW_STEPS:
         warn(f"--epochs {options.epochs} is only {clock.steps} steps on so few photos. Leave it out for a good model.")
     student = model.to(run.device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
@@ -147,7 +153,10 @@ def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
     pacing = LoopSchedule(
         1 if options.noval else validations, epoch_steps, options.save_period, options.patience, doubtful
     )
-    return Loop(run.method(setup), average, clock, pacing, run.folder, run.resume)
+    objective = run.method(setup)
+    return Loop(
+        objective, average, clock, pacing, run.folder, TimeEstimate(objective, clock, pacing.validations, options)
+    )
 
 
 def _tiled(plan: Plan, method: type[Supervised], folder: Path) -> Plan:
@@ -178,11 +187,11 @@ def _starting_model(plan: Plan) -> Model:
     return model
 
 
-def _fit(run: Run, clock: RunClock, model: Model | None = None) -> dict[str, Any]:
-    """Carry a folder's run to its end, from wherever it stands."""
+def _fit(run: Run, clock: RunClock, model: Model | None = None) -> tuple[dict[str, Any], Evaluation | None]:
+    """Carry a folder's run to its end, from wherever it stands. The evaluation is best.pt's, if it was scored now."""
     if (run.folder / "summary.json").exists():
         say(f"The run in {run.folder} has finished.")
-        return json.loads(read_text(run.folder / "summary.json"))
+        return json.loads(read_text(run.folder / "summary.json")), None
     last, state = run.folder / "weights" / "last.pt", None
     if last.exists():
         model, state = load_checkpoint(last)
@@ -194,7 +203,7 @@ def _fit(run: Run, clock: RunClock, model: Model | None = None) -> dict[str, Any
         say(f"Resuming {run.folder} at step {clock.step}.")
     try:
         loop.run()
-        return ranks.on_first(lambda: _finish(run, loop))
+        return ranks.on_first(lambda: _finish(run, loop)), loop.evaluation
     finally:
         for store in (*loop.objective.stores, loop.validator.store):
             store.close()
@@ -205,7 +214,7 @@ def _finish(run: Run, loop: Loop) -> dict[str, Any]:
     weights = run.folder / "weights"
     evaluation = loop.evaluation
     if loop.validator.can_score and not evaluation:
-        evaluation = loop.validator(load_model(weights / "best.pt").to(run.device))[0]
+        evaluation = loop.evaluation = loop.validator(load_model(weights / "best.pt").to(run.device))[0]
     if not run.plan.options.noplots:
         summary.draw(run.folder, evaluation, loop.history, run.plan)
     result = summary.gather(loop, run.plan, evaluation)
@@ -213,6 +222,13 @@ def _finish(run: Run, loop: Loop) -> dict[str, Any]:
     _write_summary(run.folder, result)
     save_checkpoint(weights / "last.pt", loop.average.model)
     return result
+
+
+def _report_again(run: Run, result: dict[str, Any], evaluation: Evaluation | None) -> None:
+    """With the baseline's scores. A run that was resumed during its baseline scores best.pt again, for the pictures."""
+    if evaluation is None and result["AP"] is not None and not run.plan.options.noplots:
+        evaluation = evaluate_weights(run.folder / "weights" / "best.pt", run.plan.photos.val, run.plan)
+    write_report(run.folder, result, run.plan, evaluation)
 
 
 def _write_summary(folder: Path, result: dict[str, Any]) -> None:

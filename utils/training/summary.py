@@ -4,14 +4,17 @@ from pathlib import Path
 from typing import Any
 
 from weedling.utils.console import command, first_few, say, warn
-from weedling.utils.data.audit import audit, missing_classes, unscored_classes, val_missing_classes
-from weedling.utils.data.records import class_counts
+from weedling.utils.data.audit import audit, missing_classes, val_missing_classes
 from weedling.utils.evaluation.metrics import Evaluation
+from weedling.utils.evaluation.sprayer import Sprayer
 from weedling.utils.files import write_skipped
+from weedling.utils.training.advice import next_steps, unused_labels
 from weedling.utils.training.comparison import compare
+from weedling.utils.training.estimate import duration
 from weedling.utils.training.history import History, scores
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.plan import Plan
+from weedling.utils.training.scorecard import labelled_boxes, scorecard
 
 FEW_PHOTOS = 50  # To validate on
 
@@ -20,18 +23,18 @@ def introduce(plan: Plan) -> list[str]:
     """Describe and check the data, and return the warnings."""
     split, dataset = plan.split, plan.dataset
     empty = sum(not len(record.classes) for record in split.labeled)
-    without = sum(not dataset.annotations.has(photo) for photo in dataset.train)
     say(f"Data: {dataset.file}{' (synthetic)' if dataset.synthetic else ''}")
+    bare = f" ({empty} with an empty label file, which means no plants)" if empty else ""
+    unused = unused_labels(plan)
+    hidden = f" ({unused} have labels that are not used)" if unused else ""
     say(
-        f"  {len(split.labeled)} labelled photos ({empty} with an empty label file: no plants), "
-        f"{len(split.unlabeled)} unlabelled ({without} training photos have no label file), "
+        f"  {len(split.labeled)} labelled photos{bare}, {len(split.unlabeled)} unlabelled{hidden}, "
         f"{len(split.val)} for validation."
     )
-    counts = class_counts(split.labeled, len(plan.names))
-    by_class = [f"{name} {count}" for name, count in zip(plan.names, counts, strict=True)]
+    by_class = [f"{name} {count}" for name, count in labelled_boxes(plan).items()]
     say(f"  Labelled boxes: {first_few(by_class, 12)}.")
     side = plan.seen_side * max(plan.recipe.scales)
-    findings = audit(split, plan.names, side, plan.options.imgsz or 0, bool(plan.options.tile))
+    findings = audit(split, plan.names, side, plan.options.imgsz or 0, dataset)
     for finding in findings:
         warn(finding)
     return findings
@@ -60,6 +63,7 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
         "AP_interval": evaluation.interval() if evaluation and len(evaluation.records) < FEW_PHOTOS else None,
         "best": best,
         "last": last,
+        "sprayer": _sprayer_figures(evaluation, plan),
         "previous": compare(loop.folder, plan, evaluation),
         "steps": loop.clock.step,
         "skipped_steps": loop.refused,
@@ -77,45 +81,28 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
     } | loop.objective.summary(loop.history)
 
 
-def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
-    def line(label: str, row: dict[str, Any], remark: str = "") -> None:
-        say(f"  {label:<14}AP {100 * row['AP']:4.1f}  AP50 {100 * row['AP50']:4.1f}  {remark}".rstrip())
+def _sprayer_figures(evaluation: Evaluation | None, plan: Plan) -> dict[str, Any] | None:
+    if evaluation is None or plan.crops is None or set(plan.crops) >= set(plan.names):
+        return None
+    return Sprayer(evaluation, plan.crops).at_thresholds()
 
-    say(f"\n{result['steps']:,} steps in {result['seconds'] / 60:.1f} minutes. Saved in {folder}")
+
+def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
+    """The run's last lines."""
+    card = scorecard(result, plan)
+    baseline = ", and then the baseline" if "baseline" in result else ""
+    say(f"\n{result['steps']:,} steps in {duration(result['seconds'])}{baseline}. Saved in {folder}")
+    say(card.caption)
+    widths = [max(map(len, column)) for column in zip(*card.table, strict=True)]
+    for name, *cells in card.table:
+        say("  ".join(["", name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]))
+    for line in (*(f"  {note}" for note in card.notes), *card.sprayer):
+        say(line)
+    for warning in card.warnings:
+        warn(warning)
     say(f"Report: {folder / 'report.html'}")
-    for message in result["warnings"]:
-        warn(message)
-    if result["skipped_photos"]:
-        warn(f"{result['skipped_photos']} photos could not be read. They are listed in {folder / 'skipped.txt'}")
-    best, weights = result["best"], folder / "weights" / "best.pt"
-    photos = (plan.split.val or plan.split.labeled)[0].image.parent
-    if best["AP"] is None:
-        say("No labelled plant was held out, so there is no estimate of accuracy. best.pt is the last averaged model.")
-        say(f"Next: {command('detect', '--weights', weights, '--source', photos)}")
-        return
-    say(
-        f"Scores on {result['val']} {'synthetic ' if result['synthetic'] else ''}validation "
-        f"{'tiles' if plan.options.tile else 'photos'}, in percent:"
-    )
-    gains = []
-    for label, row in (("burn-in", result["burn_in"]), ("labels alone", result.get("baseline"))):
-        if row:
-            line(f"{label} model" if label == "burn-in" else label, row)
-            gains.append(f"{100 * (best['AP'] - row['AP']):+.1f} AP over {label}")
-    line("last.pt", result["last"])
-    line("best.pt", best, ", ".join([f"from step {best['step']}", *gains]))
-    if interval := result.get("AP_interval"):
-        say(
-            f"  So few photos give a rough score: drawing them again gives {100 * interval[0]:.0f} to "
-            f"{100 * interval[1]:.0f} AP, nine times in ten."
-        )
-    if absent := result.get("val_missing_classes"):
-        warn(unscored_classes(absent))
-    if previous := result.get("previous"):
-        say(f"Against the previous model, {previous['weights']}, on the same {previous['images']} validation photos:")
-        line("previous", previous)
-        line("best.pt", previous["best"], f"{100 * (previous['best']['AP'] - previous['AP']):+.1f} AP")
-    if result.get("baseline", best)["AP"] > best["AP"]:
-        weights = folder / "baseline" / "weights" / "best.pt"
-        warn(f"The unlabelled photos did not help: the labels alone scored higher. Their model is {weights}")
-    say(f"Next: {command('detect', '--weights', weights, '--source', photos)}")
+    say("Next:")
+    for advice in next_steps(result, plan, folder)[:2]:  # The report has the rest.
+        say(f"  {advice.text}")
+        if advice.command:
+            say(f"    {command(*advice.command)}")
