@@ -140,7 +140,7 @@ def _leaks(split: Split, dataset: Dataset) -> str | None:
         remedy = (
             " For a fair score, label some photos of another field or day, and list them as `val` in a dataset YAML."
         )
-    elif dataset.spec.origin:  # A published dataset's split is not the user's to change.
+    elif dataset.spec.download_info:  # A published dataset's split is not the user's to change.
         remedy = ""
     else:
         remedy = " For a fair score, take the `val` photos from another field, day or video than the `train` ones."
