@@ -52,7 +52,7 @@ def show(work: str, ours: Timing, peer: Timing | None = None, floor: float | Non
 
     against = f"{shown(peer.seconds)}, {peer.megabytes:.0f} MB | {peer.seconds / ours.seconds:.1f}×" if peer else " | "
     least = f"{shown(floor)} | {ours.seconds / floor:.2f}" if floor else " | "
-    memory = f", {ours.megabytes:.0f} MB" * bool(ours.megabytes)
+    memory = f", {ours.megabytes:.0f} MB" if ours.megabytes else ""
     print(f"| {work} | {shown(ours.seconds)}{memory} | {against} | {least} | {note} |", flush=True)
 
 

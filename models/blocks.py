@@ -35,8 +35,8 @@ class Conv(nn.Module):
         self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, padding: int | None = None, groups: int = 1
     ) -> None:
         super().__init__()
-        kind, padding = Depthwise if groups > 1 else nn.Conv2d, kernel // 2 if padding is None else padding
-        self.conv: nn.Conv2d = kind(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
+        conv_type, padding = Depthwise if groups > 1 else nn.Conv2d, kernel // 2 if padding is None else padding
+        self.conv: nn.Conv2d = conv_type(inputs, outputs, kernel, stride, padding, groups=groups, bias=False)
         self.bn: nn.Module = nn.BatchNorm2d(outputs, eps=1e-3, momentum=0.03)
 
     def forward(self, maps: Tensor) -> Tensor:

@@ -13,10 +13,8 @@ from weedling.utils.predictions import FIRST_CLASS, Predictions
 class Towers(Detect):
     """The Dense Detector's: RetinaNet's two towers, but each level has its own, and the boxes' gives objectness too."""
 
-    class_rows = (
-        "naming",
-        0,
-    )  # `m` holds the box outputs, and `naming` the class outputs: checkpoints use these names.
+    # `m` holds the box outputs, and `naming` the class outputs: checkpoints use these names.
+    class_rows = ("naming", 0)
     depth, kernel, box_fields = 4, 3, FIRST_CLASS
 
     def _make_layers(self) -> None:

@@ -211,12 +211,12 @@ class Model(nn.Module):
         """The strides at which the YAML's `Level` layers read a timm backbone."""
         return sorted({arguments[0] for _, _, block, arguments in self.config["backbone"] if block == "Level"})
 
-    def _detect(self, kind: type[Detect], inputs: list[LayerOutput]) -> Detect:
+    def _detect(self, head_type: type[Detect], inputs: list[LayerOutput]) -> Detect:
         strides = torch.tensor([level.stride for level in inputs]).view(-1, 1, 1)
         anchors = torch.ones(len(inputs), 1, 2)
-        if kind.anchored:
+        if head_type.anchored:
             anchors = torch.tensor(self.config["anchors"]).view(len(inputs), -1, 2) / strides
         input_strides = [int(level.stride * self.scale) for level in inputs]
-        head = kind([level.width for level in inputs], len(self.names), anchors, input_strides)
+        head = head_type([level.width for level in inputs], len(self.names), anchors, input_strides)
         head.init_biases(self.scale)
         return head

@@ -46,7 +46,7 @@ def test_a_phones_rotation_is_applied_once(trained, tmp_path, degrees):
 
 def test_a_batch_of_photos_and_videos_with_a_bad_file(trained, field, tmp_path):
     model = load_model(trained)
-    model.names = ("=crop", "../a: b", "grass_weed")
+    model.names = ("crop", "../a: b", "=grass")
     save_checkpoint(weights := tmp_path / "m.pt", model)
     scenes = [read_image(file).pixels for file in sorted(field.parent.glob("images/val/*"))[:5]]
     film(tmp_path / "in/clip.mp4", scenes)
@@ -66,8 +66,8 @@ def test_a_batch_of_photos_and_videos_with_a_bad_file(trained, field, tmp_path):
     total = sum(len(each["detections"]) for each in entries)
     assert len(rows) == total == len(list(folder.glob("crops/*/**/*.jpg"))) > 6
     assert float(rows[0]["Right"]) == entries[0]["detections"][0]["box"][2]
-    assert "'=crop" in {row["Prediction"] for row in rows}
-    assert {path.name for path in (folder / "crops").iterdir()} <= {"_crop", "_a_ b", "grass_weed"}
+    assert "'=grass" in {row["Prediction"] for row in rows}
+    assert {path.name for path in (folder / "crops").iterdir()} <= {"crop", "_a_ b", "_grass"}
     assert len(list(folder.glob("labels/**/*.txt"))) == 6 and "bad.mov" in (folder / "skipped.txt").read_text()
 
 

@@ -60,10 +60,10 @@ class MosaicLayout:
 
 
 def augment_batch(
-    photos: PhotoBatch, quads: np.ndarray, settings: AugmentSettings, rng: np.random.Generator
+    photos: PhotoBatch, mosaics: np.ndarray, settings: AugmentSettings, rng: np.random.Generator
 ) -> AugmentedBatch:
-    """A view for each row of `quads` [B, 4]: a mosaic of those photos, or else the first of them alone."""
-    return photometric_augment(geometric_augment(photos, random_layout(photos, quads, settings, rng)), settings, rng)
+    """A view for each row of `mosaics` [B, 4]: a mosaic of those photos, or else the first of them alone."""
+    return photometric_augment(geometric_augment(photos, random_layout(photos, mosaics, settings, rng)), settings, rng)
 
 
 def photometric_augment(views: AugmentedBatch, settings: AugmentSettings, rng: np.random.Generator) -> AugmentedBatch:
@@ -73,14 +73,14 @@ def photometric_augment(views: AugmentedBatch, settings: AugmentSettings, rng: n
 
 
 def random_layout(
-    photos: PhotoBatch, quads: np.ndarray, settings: AugmentSettings, rng: np.random.Generator
+    photos: PhotoBatch, mosaics: np.ndarray, settings: AugmentSettings, rng: np.random.Generator
 ) -> MosaicLayout:
-    count, side = len(quads), photos.pixels.shape[1]
+    count, side = len(mosaics), photos.pixels.shape[1]
     alone = rng.random(count) >= settings.mosaic
     zoom = 1 + settings.scale * rng.uniform(-1, 1, count)
-    offset = np.where(alone[:, None], sides(photos.windows[quads[:, 0]]), rng.uniform(-side, side, (count, 2))) / 2
+    offset = np.where(alone[:, None], sides(photos.windows[mosaics[:, 0]]), rng.uniform(-side, side, (count, 2))) / 2
     meeting = side * (0.5 + settings.translate * rng.uniform(-1, 1, (count, 2))) + zoom[:, None] * offset
-    shown = np.where(alone[:, None] & (np.arange(4) > 0), NO_PHOTO, quads)
+    shown = np.where(alone[:, None] & (np.arange(4) > 0), NO_PHOTO, mosaics)
     mirror = rng.random((count, 3)) < (settings.fliplr, settings.flipud, settings.transpose)
     return MosaicLayout(shown.reshape(-1, 2, 2), meeting, zoom, mirror[:, :2], mirror[:, 2])
 

@@ -13,12 +13,12 @@ from weedling.utils.boxes import area, intersection, iou
 from weedling.utils.devices import upload
 from weedling.utils.plants.greenness import excess_green, green_levels, otsu_on_green
 
-MOST_PHOTOS = 500
-MOST_PLANTS = 200  # Of each class
+MAX_PHOTOS = 500
+MAX_PLANTS = 200  # Of each class
 PLACES_TRIED = 12
-MOST_COVERED = 0.2  # Of either plant's box, where two overlap
-LEAST_GROUND = 30  # Pixels
-MOST_ALIKE = 0.5  # The share of the ground that has the plant's colour, over the share of its box that has
+MAX_COVERED = 0.2  # Of either plant's box, where two overlap
+MIN_GROUND = 30  # Pixels
+MAX_ALIKE = 0.5  # The share of the ground that has the plant's colour, over the share of its box that has
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ def cut_out_plant(pixels: np.ndarray, ground: np.ndarray) -> np.ndarray | None:
     mask = ((levels > threshold) == (sign > 0)).astype(np.uint8)
     left, top, width, height = cv2.boundingRect(mask)
     extent, whole = np.array([[left, top, left + width, top + height]]), np.array([[0, 0, *mask.shape[::-1]]])
-    if not 0.05 < mask.mean() < 0.95 or iou(extent, whole)[0, 0] < 0.4 or ground_share > MOST_ALIKE * mask.mean():
+    if not 0.05 < mask.mean() < 0.95 or iou(extent, whole)[0, 0] < 0.4 or ground_share > MAX_ALIKE * mask.mean():
         return None
     opacity = (sign * (levels - threshold) / max(levels.std(), 1) * 1.5 + 0.75).clip(0, 1)
     return np.dstack([pixels, (255 * opacity).astype(np.uint8)])
@@ -62,18 +62,18 @@ def _cutouts(photos: PhotoBatch, wanted: Callable[[int], bool]) -> Iterator[Plan
         margin = max(right - left, bottom - top) // 2
         near = np.s_[max(top - margin, 0) : bottom + margin, max(left - margin, 0) : right + margin]
         ground = pixels[near][unlabelled[near]]
-        if len(ground) < LEAST_GROUND:
+        if len(ground) < MIN_GROUND:
             ground = pixels[unlabelled]
-        if len(ground) >= LEAST_GROUND and (plant := cut_out_plant(pixels[top:bottom, left:right], ground)) is not None:
+        if len(ground) >= MIN_GROUND and (plant := cut_out_plant(pixels[top:bottom, left:right], ground)) is not None:
             yield PlantCutout(plant, class_index)
 
 
 class Paster:
     def __init__(self, store: PhotoStore, classes: int) -> None:
         self.by_class: list[list[PlantCutout]] = [[] for _ in range(classes)]
-        for index in np.unique(np.linspace(0, len(store) - 1, MOST_PHOTOS).astype(int)):
+        for index in np.unique(np.linspace(0, len(store) - 1, MAX_PHOTOS).astype(int)):
             for plant in _cutouts(
-                store.load(index[None]), lambda class_index: len(self.by_class[class_index]) < MOST_PLANTS
+                store.load(index[None]), lambda class_index: len(self.by_class[class_index]) < MAX_PLANTS
             ):
                 self.by_class[plant.class_index].append(plant)
         self.by_class = [plants for plants in self.by_class if plants]
@@ -81,7 +81,7 @@ class Paster:
     def __call__(self, photos: PhotoBatch, rate: float, rng: np.random.Generator) -> PhotoBatch:
         """With about `rate` plants tried in each photo, where there is room. Every class is as likely."""
         photos, parts = replace(photos, pixels=photos.pixels.clone()), [photos.targets]
-        for index, count in enumerate(rng.poisson(rate * bool(self.by_class), len(photos.pixels))):
+        for index, count in enumerate(rng.poisson(rate if self.by_class else 0, len(photos.pixels))):
             taken, window = photos.targets.boxes[photos.targets.image == index], photos.windows[index].astype(int)
             for _ in range(count):
                 plants = self.by_class[rng.integers(len(self.by_class))]
@@ -113,5 +113,5 @@ def _free_place(
         return None
     corners = window[:2] + rng.integers(0, room + 1, (PLACES_TRIED, 2))
     boxes = np.hstack([corners, corners + size])
-    free = (intersection(boxes, taken) <= MOST_COVERED * np.minimum(area(boxes)[:, None], area(taken))).all(1)
+    free = (intersection(boxes, taken) <= MAX_COVERED * np.minimum(area(boxes)[:, None], area(taken))).all(1)
     return boxes[free.argmax()] if free.any() else None

@@ -18,9 +18,9 @@ from weedling.utils.imaging.decoding import image_geometry, write_image
 from weedling.utils.imaging.tiles import tile_windows
 from weedling.utils.parallel import evenly_spaced, threaded_map
 
-MOST_UNLABELLED = 8000  # Tiles
-LEAST_A_PHOTO = 4  # Fewer would not repay decoding it
-LEAST_SHOWN = 0.3  # Of a plant. A smaller piece is neither taught nor scored.
+MAX_UNLABELLED = 8000  # Tiles
+MIN_A_PHOTO = 4  # Fewer would not repay decoding it
+MIN_SHOWN = 0.3  # Of a plant. A smaller piece is neither taught nor scored.
 
 
 class Tiling:
@@ -32,8 +32,8 @@ class Tiling:
         self._jobs: list[tuple[Path, list[tuple[Path, np.ndarray]]]] = []
         self._folder = folder
         labeled, val = (self._records(part) for part in (photos.labeled, photos.val))
-        chosen = evenly_spaced(photos.unlabeled, MOST_UNLABELLED // LEAST_A_PHOTO)
-        unlabeled = [file for photo in chosen for file, _, _ in self._tiles(photo, MOST_UNLABELLED // len(chosen))]
+        chosen = evenly_spaced(photos.unlabeled, MAX_UNLABELLED // MIN_A_PHOTO)
+        unlabeled = [file for photo in chosen for file, _, _ in self._tiles(photo, MAX_UNLABELLED // len(chosen))]
         self.split = replace(photos, labeled=labeled, unlabeled=unlabeled, val=val, skipped=dict(photos.skipped))
 
     def write(self, pixels: int) -> None:
@@ -66,7 +66,7 @@ class Tiling:
                 whole = record.boxes * (size * 2) - np.tile(window[:2], 2)
                 boxes = whole.clip(0, np.tile(sides(window), 2))
                 classes = np.where(
-                    area(boxes) < LEAST_SHOWN * np.minimum(area(whole), area(window)), IGNORE, record.classes
+                    area(boxes) < MIN_SHOWN * np.minimum(area(whole), area(window)), IGNORE, record.classes
                 )
                 shown = area(boxes) > 0
                 tiles.append(

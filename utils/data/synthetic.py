@@ -53,19 +53,19 @@ def draw_scene(size: tuple[int, int], rng: np.random.Generator, plants: int = 6)
     boxes, classes = [], []
     placed: list[tuple[np.ndarray, float]] = []
     for _ in range(rng.integers(plants // 3, plants + 1)):
-        kind = int(rng.integers(len(NAMES)))
+        class_index = int(rng.integers(len(NAMES)))
         radius = side * math.exp(rng.uniform(math.log(0.055), math.log(0.2))) * min(1, (6 / plants) ** 0.5)
         centre = radius / 2 + rng.random(2) * (np.array(size) - radius)
         if any(np.hypot(*(centre - other)) < 0.8 * (radius + reach) for other, reach in placed):
             continue
-        leaves = [centre + radius * leaf for leaf in _leaves(kind, rng)]
+        leaves = [centre + radius * leaf for leaf in _leaves(class_index, rng)]
         _fill(pixels, [leaf + 0.1 * radius for leaf in leaves], pixels[int(centre[1]), int(centre[0])] * 0.55)
         for leaf in leaves:
             _fill(pixels, [leaf], (green + rng.normal(0, 6, 3)) * rng.uniform(0.8, 1.2))
         points = np.concatenate(leaves).clip(0, size)
         placed.append((centre, radius))
         boxes.append([*points.min(0), *points.max(0)])
-        classes.append(kind)
+        classes.append(class_index)
     found = Detections(np.reshape(boxes, (-1, 4)), np.ones(len(boxes)), np.array(classes, np.int64), NAMES, size)
     return _shaded(pixels, rng), found
 
@@ -86,9 +86,9 @@ def _noise(size: tuple[int, int], cells: int, rng: np.random.Generator) -> np.nd
     return cv2.resize(rng.standard_normal((cells, cells), np.float32), size, interpolation=cv2.INTER_CUBIC)
 
 
-def _leaves(kind: int, rng: np.random.Generator) -> list[np.ndarray]:
+def _leaves(class_index: int, rng: np.random.Generator) -> list[np.ndarray]:
     """Outlines around the origin, within a radius of 1: a cross of round leaves, a toothed rosette, or bent blades."""
-    count, width, teeth, bend = ((4, 0.3, 0, 0), (7, 0.15, 0.45, 0.1), (6, 0.045, 0, 0.45))[kind]
+    count, width, teeth, bend = ((4, 0.3, 0, 0), (7, 0.15, 0.45, 0.1), (6, 0.045, 0, 0.45))[class_index]
     along, turn, leaves = np.linspace(0, 1, 25), rng.uniform(0, 2 * np.pi), []
     for index in range(count):
         half = width * np.sin(np.pi * along**1.4).clip(0) ** 0.6 * (1 + teeth * np.sin(9 * np.pi * along))

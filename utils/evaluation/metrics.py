@@ -25,7 +25,7 @@ DETECTIONS_PER_PLANT = 3  # Of the densest photo, where that has more
 class Mistake:
     photo: Path
     box: np.ndarray  # Corners, as fractions of the photo
-    kind: int
+    class_index: int
     text: str
     weight: float  # How bad it is
 
@@ -66,11 +66,17 @@ class Evaluation:
         for record, found, matches in zip(self.records, self.detections, self._matches, strict=True):
             sure = found.scores >= self.figures["confidence"]
             for index in np.setdiff1d(np.flatnonzero(record.classes != IGNORE), matches[0, sure]):
-                box, kind = record.boxes[index], record.classes[index]
-                misses.append(Mistake(record.image, box, kind, self.names[kind], float(area(box))))
+                box, class_index = record.boxes[index], record.classes[index]
+                misses.append(Mistake(record.image, box, class_index, self.names[class_index], float(area(box))))
             for index in np.flatnonzero(sure & (matches[0] == UNMATCHED)):
-                box, kind, score = found.boxes[index] / (found.size * 2), found.classes[index], found.scores[index]
-                alarms.append(Mistake(record.image, box, kind, f"{self.names[kind]} {score:.2f}", float(score)))
+                box, class_index, score = (
+                    found.boxes[index] / (found.size * 2),
+                    found.classes[index],
+                    found.scores[index],
+                )
+                alarms.append(
+                    Mistake(record.image, box, class_index, f"{self.names[class_index]} {score:.2f}", float(score))
+                )
         return sorted(misses, key=lambda each: -each.weight), sorted(alarms, key=lambda each: -each.weight)
 
     def interval(self, draws: int = 60) -> list[float]:
@@ -85,11 +91,11 @@ class Evaluation:
         background = len(self.names)
         matrix = np.zeros((background + 1, background + 1), np.int64)
         for record, detections in zip(self.records, self.detections, strict=True):
-            sure, kinds = detections[detections.scores >= confidence], record.classes
+            sure, true_classes = detections[detections.scores >= confidence], record.classes
             matched = match(record, sure, IOUS[:1], by_class=False)[0]
             scored = matched != IGNORED
-            np.add.at(matrix, (sure.classes[scored], np.append(kinds, background)[matched[scored]]), 1)
-            missed = np.delete(kinds, matched[matched >= 0])
+            np.add.at(matrix, (sure.classes[scored], np.append(true_classes, background)[matched[scored]]), 1)
+            missed = np.delete(true_classes, matched[matched >= 0])
             np.add.at(matrix[background], missed[missed != IGNORE], 1)
         return matrix
 

@@ -13,7 +13,7 @@ from weedling.utils.imaging.decoding import read_image
 from weedling.utils.imaging.drawing import captions, save_sheet, sheet_cell
 from weedling.utils.imaging.figures import save_figure
 
-MOST_LEGEND_ENTRIES = 20
+MAX_LEGEND_ENTRIES = 20
 
 
 def plot_evaluation(folder: Path, evaluation: Evaluation, title: str = "") -> None:
@@ -57,7 +57,7 @@ def plot_results(file: Path, rows: Sequence[dict[str, float]], title: str = "") 
             lines = [
                 axes.plot([r["step"] for r in rows], [r.get(key, np.nan) for r in rows], ".-")[0] for key in columns
             ]
-            if len(columns) <= MOST_LEGEND_ENTRIES:
+            if len(columns) <= MAX_LEGEND_ENTRIES:
                 axes.legend(
                     lines,
                     [key if panel == "thresholds" else key.removeprefix(panels[panel]) for key in columns],
@@ -87,8 +87,8 @@ def plot_sprayer(file: Path, curves: dict[str, list[Any]], title: str = "") -> N
         ]
         labels = [f"{key[4:]} hit" if "/" in key else key.replace("_", " ") for key in shown]
         axes.legend(
-            lines[:MOST_LEGEND_ENTRIES],
-            labels[:MOST_LEGEND_ENTRIES],
+            lines[:MAX_LEGEND_ENTRIES],
+            labels[:MAX_LEGEND_ENTRIES],
             loc="upper left",
             bbox_to_anchor=(1, 1),
             fontsize=8,
@@ -101,7 +101,7 @@ def _curves(file: Path, x: np.ndarray, lines: np.ndarray, names: list[str], acro
     axes = figure.add_axes((0.08, 0.1, 0.64, 0.82), xlabel=across, ylabel=up, xlim=(0, 1), ylim=(0, 1.01), title=title)
     if names:
         drawn = [*axes.plot(x, lines.T, linewidth=1), *axes.plot(x, lines.mean(0), "k", linewidth=2.5)]
-        first = 0 if len(names) <= MOST_LEGEND_ENTRIES else len(names)
+        first = 0 if len(names) <= MAX_LEGEND_ENTRIES else len(names)
         axes.legend(drawn[first:], [*names[first:], "all classes"], loc="upper left", bbox_to_anchor=(1, 1), fontsize=8)
     save_figure(figure, file)
 

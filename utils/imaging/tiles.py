@@ -10,7 +10,7 @@ from weedling.utils.boxes import area, clipped, paired_iou, sides
 from weedling.utils.joining import equal_pairs, pairs_in_range
 
 OVERLAP = 0.25  # The minimum, as a fraction of a tile's side
-NEAR_EDGE = 0.01  # Fraction of a tile's side. A box this near an inner edge may be truncated.
+EDGE_MARGIN = 0.01  # Fraction of a tile's side. A box this near an inner edge may be truncated.
 MERGE_IOU = 0.5  # Two boxes above this IoU, clipped to their tiles' overlap, are one plant.
 PAIRS_AT_ONCE = 64  # Pairs of tiles. Working in chunks limits memory.
 BOXES_AT_ONCE = 512
@@ -53,7 +53,7 @@ def merge_tile_detections(tiles: np.ndarray, found: Sequence[np.ndarray], comple
     """
     rows, tile_of_box = np.concatenate(found), np.repeat(np.arange(len(found)), [len(each) for each in found])
     frame = np.hstack([tiles[:, :2].min(0), tiles[:, 2:].max(0)])
-    margin = NEAR_EDGE * sides(tiles[0]).max()
+    margin = EDGE_MARGIN * sides(tiles[0]).max()
     is_inner_edge = tiles != frame
     inner = np.where(is_inner_edge, tiles + margin * np.array([1, 1, -1, -1]), tiles)
     truncated = ((np.abs(rows[:, :4] - tiles[tile_of_box]) < margin) & is_inner_edge[tile_of_box]).any(1)

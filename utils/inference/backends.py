@@ -60,8 +60,8 @@ def open_backend(weights: str, device: str = "", half: bool = False, concurrency
     return TorchBackend.open(file, device, half)
 
 
-def _folder_backend(folder: Path, kinds: dict[str, type], concurrency: int) -> Backend:
+def _folder_backend(folder: Path, backends: dict[str, type], concurrency: int) -> Backend:
     for file in sorted(folder.iterdir()):
-        if file.suffix in kinds and not file.name.startswith("."):
-            return kinds[file.suffix](file, concurrency)
+        if file.suffix in backends and not file.name.startswith("."):
+            return backends[file.suffix](file, concurrency)
     raise UserError(f"{folder} holds no OpenVINO or NCNN model. Give --weights a file, such as weights/best.pt.")

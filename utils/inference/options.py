@@ -22,7 +22,7 @@ class InferenceOptions:
     batch_size: int | None = option(None, "photos at a time (default: what suits the model)", "--batch", type=COUNT)
     device: str = option("", "cpu, or a GPU's number (default: a GPU if there is one)")
     half: bool = option(False, "run a checkpoint in FP16 on a GPU")
-    workers: int = option(8, "most threads that decode photos", type=INDEX)
+    workers: int = option(8, "maximum number of threads that decode photos", type=INDEX)
     save_txt: bool = option(False, "write each photo's boxes to labels/<stem>.txt")
     save_conf: bool = option(False, "end each row there with its score")
     tile: int | None = option(
@@ -61,7 +61,7 @@ class DetectOptions(InferenceOptions):
         None, "a confidence threshold for each class: the thresholds.yaml that val.py writes"
     )
     iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=FRACTION)
-    max_det: int = option(1000, "most boxes in a photo or tile", type=COUNT)
+    max_det: int = option(1000, "maximum detections in a photo or tile", type=COUNT)
     classes: tuple[int | str, ...] | None = option(
         None, "keep only these classes, by name or number", type=name_or_number, nargs="+"
     )
@@ -95,7 +95,9 @@ class ValOptions(InferenceOptions):
     task: str = option("val", "which photos to score", choices=("val", "test", "train"))
     conf_thres: float = option(0.001, "confidence threshold", "--conf", type=FRACTION)
     iou_thres: float = option(0.6, "overlap at which the weaker box is suppressed", "--iou", type=FRACTION)
-    max_det: int | None = option(None, "most boxes a photo (default: 300, or more for dense photos)", type=COUNT)
+    max_det: int | None = option(
+        None, "maximum detections per photo (default: 300, or more for dense photos)", type=COUNT
+    )
     target_recall: float | None = option(
         None, "share of each weed to hit, which sets the thresholds (default: 0.9)", type=FRACTION
     )

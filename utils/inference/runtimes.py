@@ -40,7 +40,7 @@ class OnnxBackend:
         settings.log_severity_level = 3
         settings.intra_op_num_threads = _threads(concurrency)
         settings.add_session_config_entry("session.force_spinning_stop", "1")  # Between runs the cores decode photos.
-        providers = [gpu] * (has_gpu and index is not None) + ["CPUExecutionProvider"]
+        providers = [gpu, "CPUExecutionProvider"] if has_gpu and index is not None else ["CPUExecutionProvider"]
         content = read_verified(file)
         try:
             self.session = runtime.InferenceSession(content, settings, providers)

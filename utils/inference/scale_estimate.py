@@ -16,7 +16,7 @@ from weedling.utils.boxes import area, iou, sides
 from weedling.utils.imaging.canvas import Canvas
 from weedling.utils.imaging.decoding import DecodedImage
 from weedling.utils.imaging.letterbox import GREY, letterbox
-from weedling.utils.imaging.tiles import NEAR_EDGE
+from weedling.utils.imaging.tiles import EDGE_MARGIN
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
 
@@ -138,4 +138,4 @@ class ScaleEstimator:
 
 def _clear_of_edges(boxes: np.ndarray, side: int) -> np.ndarray:
     """The boxes that lie inside a tile, clear of its edges."""
-    return boxes[((boxes > NEAR_EDGE * side) & (boxes < (1 - NEAR_EDGE) * side)).all(1)]
+    return boxes[((boxes > EDGE_MARGIN * side) & (boxes < (1 - EDGE_MARGIN) * side)).all(1)]

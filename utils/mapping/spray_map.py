@@ -28,8 +28,8 @@ class SprayMap:
     """Square cells, by row from the south and column from the west. All begin as not surveyed."""
 
     def __init__(self, plane: LocalPlane, low: np.ndarray, high: np.ndarray, cell: float) -> None:
-        self.plane, self.cell, self.corner = plane, cell, np.floor(low / cell) * cell
-        columns, rows = np.maximum(np.ceil((high - self.corner) / cell), 1).astype(int).tolist()
+        self.plane, self.cell, self.origin = plane, cell, np.floor(low / cell) * cell
+        columns, rows = np.maximum(np.ceil((high - self.origin) / cell), 1).astype(int).tolist()
         if rows * columns > MAX_CELLS:
             raise UserError(
                 f"The images span {high[0] - low[0]:,.0f} by {high[1] - low[1]:,.0f} m, which is over {MAX_CELLS:,} "
@@ -40,15 +40,15 @@ class SprayMap:
     def corners(self, row: int) -> np.ndarray:
         """The corners [columns, 4, 2] of a row's cells, in degrees."""
         cells = np.column_stack([np.arange(self.status.shape[1]), np.full(self.status.shape[1], row)])
-        return self.plane.to_degrees(self.corner + self.cell * (cells[:, None] + [(0, 0), (1, 0), (1, 1), (0, 1)]))
+        return self.plane.to_degrees(self.origin + self.cell * (cells[:, None] + [(0, 0), (1, 0), (1, 1), (0, 1)]))
 
     def mark(self, centre: np.ndarray, radius: float, status: int) -> None:
         """Every cell that a disc touches is sprayed, but only one that lies wholly in it is clean."""
-        low = np.maximum((centre - radius - self.corner) // self.cell, 0).astype(int)
-        high = np.minimum((centre + radius - self.corner) // self.cell + 1, self.status.shape[::-1]).astype(int)
+        low = np.maximum((centre - radius - self.origin) // self.cell, 0).astype(int)
+        high = np.minimum((centre + radius - self.origin) // self.cell + 1, self.status.shape[::-1]).astype(int)
         # Distances are to a cell's nearest point for SPRAY, and to its farthest for CLEAN.
         to_edge = -self.cell / 2 if status == SPRAY else self.cell / 2
-        middles = [self.corner[axis] + self.cell * (np.arange(low[axis], high[axis]) + 0.5) for axis in (0, 1)]
+        middles = [self.origin[axis] + self.cell * (np.arange(low[axis], high[axis]) + 0.5) for axis in (0, 1)]
         east, north = ((np.abs(middles[axis] - centre[axis]) + to_edge).clip(0) for axis in (0, 1))
         in_disc = np.hypot(east, north[:, None]) <= radius
         cells = self.status[low[1] : high[1], low[0] : high[0]]
@@ -100,7 +100,7 @@ class SprayMap:
         from weedling.utils.imaging.figures import save_figure
 
         figure = Figure((9, 7), layout="constrained")
-        longitude, latitude = self.plane.to_degrees(self.corner)
+        longitude, latitude = self.plane.to_degrees(self.origin)
         axes = figure.add_subplot(xlabel=f"metres east of {longitude:.6f}°", ylabel=f"metres north of {latitude:.6f}°")
         height, width = np.array(self.status.shape) * self.cell
         axes.imshow(self.status, ListedColormap(COLOURS), vmin=0, vmax=2, origin="lower", extent=(0, width, 0, height))

@@ -33,7 +33,7 @@ class LocatedDetections:
     """One image's detections, georeferenced."""
 
     result: ImageResult
-    kind: str  # geotiff or photo
+    position_source: str  # geotiff or photo
     points: np.ndarray  # [N, 2] longitude and latitude
     radii: np.ndarray  # [N] metres from its point within which a plant lies, if the position is right
     error: float  # Of the position, in metres
@@ -45,7 +45,7 @@ class LocatedDetections:
 class Survey:
     def __init__(self, names: tuple[str, ...], crops: tuple[str, ...] | None, options: DetectOptions) -> None:
         self.names, self.crops, self.options = names, crops, options
-        self.placed: list[LocatedDetections] = []
+        self.located: list[LocatedDetections] = []
         self.unlocated: list[str] = []
 
     def add_photo(self, photo: Path, result: ImageResult) -> None:
@@ -60,7 +60,7 @@ class Survey:
         if searched <= 0 or len(result.detections.unsurveyed) or has_gaps(photo):
             searched = 0.0
         points = np.tile(point, (count, 1))
-        self.placed.append(LocatedDetections(result, "photo", points, radii, error, np.array([point]), None, searched))
+        self.located.append(LocatedDetections(result, "photo", points, radii, error, np.array([point]), None, searched))
 
     def add_orthomosaic(self, mosaic: Orthomosaic, result: ImageResult) -> None:
         boxes = result.detections.boxes.astype(float)
@@ -77,24 +77,24 @@ class Survey:
                 covered[covered] = ~is_unsurveyed(np.hstack([pixels.min(1), pixels.max(1)]))
             return covered
 
-        self.placed.append(LocatedDetections(result, "geotiff", points, radii, error, outline, covers))
+        self.located.append(LocatedDetections(result, "geotiff", points, radii, error, outline, covers))
 
     def write(self, folder: Path, scale_warnings: list[str], stopped: str | None) -> None:
         """With any `scale_warnings` the map's scale is unconfirmed. `stopped` says how far an interrupted run got."""
         warnings = list(scale_warnings)
         if stopped:
             warnings.append(f"{stopped} The rest of the ground is not surveyed.")
-        if any(len(each.result.detections.unsurveyed) for each in self.placed) and not stopped:
+        if any(len(each.result.detections.unsurveyed) for each in self.located) and not stopped:
             warnings.append(f"Ground where --max-det {self.options.max_det} was reached is not marked clean.")
-        features = [feature for each in self.placed for feature in self._features(each)]
+        features = [feature for each in self.located for feature in self._features(each)]
         write_atomic(
             folder / "detections.geojson",
             json.dumps({"type": "FeatureCollection", "note": PHOTO_NOTE, "warnings": warnings, "features": features}),
         )
-        if stopped and not self.placed:
+        if stopped and not self.located:
             warn("No spray map was made, since no ground had been surveyed yet.")
             return
-        if not self.placed:
+        if not self.located:
             raise UserError(
                 f"Nothing can be mapped: none of {first_few(self.unlocated, 3)} has a GPS position "
                 "or a coordinate system."
@@ -103,7 +103,7 @@ class Survey:
             warn(
                 f"{len(self.unlocated)} files have no position, and are not on the map: {first_few(self.unlocated, 3)}."
             )
-        if any(each.kind == "photo" for each in self.placed):
+        if any(each.position_source == "photo" for each in self.located):
             say("A photo's GPS position locates the photo, to a few metres, and not the plant.")
         try:
             grid = self._spray_map()
@@ -117,9 +117,13 @@ class Survey:
         if self.options.rate is None:
             say("The Shapefile has no rate column. For a sprayer's terminal, give the dose with --rate.")
 
-    def _features(self, placed: LocatedDetections) -> list[dict[str, Any]]:
-        found = placed.result.detections
-        shared = {"source": placed.result.source, "position": placed.kind, "position_error_m": placed.error}
+    def _features(self, located: LocatedDetections) -> list[dict[str, Any]]:
+        found = located.result.detections
+        shared = {
+            "source": located.result.source,
+            "position": located.position_source,
+            "position_error_m": located.error,
+        }
         return [
             {
                 "type": "Feature",
@@ -132,7 +136,7 @@ class Survey:
                 | shared,
             }
             for point, label, score in zip(
-                placed.points.round(9).tolist(), found.labels, found.scores.tolist(), strict=True
+                located.points.round(9).tolist(), found.labels, found.scores.tolist(), strict=True
             )
         ]
 
@@ -146,16 +150,16 @@ class Survey:
         weeds = [index for index, name in enumerate(self.names) if name not in self.crops]
         if options.classes is not None and not set(options.classes).issuperset(weeds):
             raise UserError("With --classes some weeds were not looked for, so no ground is known to be clean.")
-        plane, discs, extents = LocalPlane(*self.placed[0].outline[0]), [], []
-        for each in self.placed:
+        plane, discs, extents = LocalPlane(*self.located[0].outline[0]), [], []
+        for each in self.located:
             chosen = np.isin(each.result.detections.classes, weeds)
             own = np.column_stack([plane.to_metres(each.points), each.radii + max(options.buffer, each.error)])[chosen]
             discs.append(np.unique(own, axis=0))
-            margin = max(options.footprint / 2, options.cell) if each.kind == "photo" else 0
+            margin = max(options.footprint / 2, options.cell) if each.position_source == "photo" else 0
             outline = plane.to_metres(each.outline)
             extents += [outline - margin, outline + margin, own[:, :2] - own[:, 2:], own[:, :2] + own[:, 2:]]
         grid = SprayMap(plane, np.concatenate(extents).min(0), np.concatenate(extents).max(0), options.cell)
-        for each in self.placed:
+        for each in self.located:
             if each.covers:
                 for row, statuses in enumerate(grid.status):
                     statuses[each.covers(grid.corners(row))] = CLEAN

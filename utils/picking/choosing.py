@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-MOST_PLANTS = 12  # The most green patches, and the most predicted boxes, that are used from one photo
+MAX_PLANTS = 12  # The most green patches, and the most predicted boxes, that are used from one photo
 SAMPLED_PLANTS = 2000  # How many plants are sampled to represent the field
 PSEUDO_COUNT = 0.1  # Added to each count before the logarithm. Smaller values favour a plant's first example.
 

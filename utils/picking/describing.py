@@ -13,7 +13,7 @@ from weedling.utils.imaging.cache import photo_cache
 from weedling.utils.imaging.letterbox import LetterboxedImage
 from weedling.utils.inference.detections import Detections
 from weedling.utils.parallel import threaded_map
-from weedling.utils.picking.choosing import MOST_PLANTS, PlantEmbeddings, uncertainty_weights
+from weedling.utils.picking.choosing import MAX_PLANTS, PlantEmbeddings, uncertainty_weights
 from weedling.utils.plants.embeddings import DEFAULT_MODEL, Embedder, box_embeddings
 from weedling.utils.plants.proposals import GreenMap, Segmentation
 
@@ -30,7 +30,7 @@ def embed_plants(
 
     def look(photo: Path) -> tuple[LetterboxedImage, np.ndarray]:
         fitted = cache.letterbox(photo, side)
-        return fitted, GreenMap(fitted).components(PATCHES)[0][:MOST_PLANTS]
+        return fitted, GreenMap(fitted).components(PATCHES)[0][:MAX_PLANTS]
 
     parts, detections = [], {}
     looks = zip(threaded_map(lambda photo: result_or_error(look, photo), photos), found, strict=False)
@@ -54,7 +54,7 @@ def embed_plants(
     photo, vectors, weights = [], [], []
     for index, green, boxes in parts:
         uncertainty = uncertainty_weights(detections[index].scores, detections[index].classes, totals)
-        most = np.argsort(-uncertainty)[:MOST_PLANTS]
+        most = np.argsort(-uncertainty)[:MAX_PLANTS]
         shares = np.concatenate(
             [[WHOLE_PHOTO_WEIGHT], np.sqrt(area(green[1:]) / median_area).clip(max=1), uncertainty[most]]
         )

@@ -29,7 +29,7 @@ from weedling.utils.picking.describing import embed_plants
 from weedling.utils.picking.options import PickOptions
 from weedling.utils.picking.rounds import earlier_rounds, write_dataset
 from weedling.utils.picking.tasks import Picked, write_tasks
-from weedling.utils.plants.embeddings import MOST_PHOTOS, sample_by_name
+from weedling.utils.plants.embeddings import MAX_PHOTOS, sample_by_name
 
 # A low threshold keeps the boxes that the model is unsure of.
 CANDIDATE_NMS = NmsSettings(conf_thres=0.1, agnostic=True)
@@ -89,7 +89,7 @@ class PickJob:
         used = set(map(os.path.realpath, labelled + val))
         self.all_photos = _without_duplicate_stems(labelled + val + stills + self.frames, used, self.skipped)
         unused = [file for file in self.all_photos if os.path.realpath(file) not in used]
-        self.candidates = [unused[index] for index in sample_by_name(unused, MOST_PHOTOS)]
+        self.candidates = [unused[index] for index in sample_by_name(unused, MAX_PHOTOS)]
         photos = labelled + self.candidates
         predictions: Iterator[Detections | UserError | None] = itertools.repeat(None)
         if self.backend:

@@ -27,16 +27,16 @@ from weedling.utils.parallel import batched, threaded_map
 
 DEFAULT_MODEL = "vit_small_patch14_dinov2.lvd142m"
 CELL = 16  # Pixels of the detector's input to a cell of features
-MOST_CELLS = 32  # Along a side. The cost grows with their fourth power
+MAX_CELLS = 32  # Along a side. The cost grows with their fourth power
 WIDTH = 96  # Principal components kept
 FITTED_PHOTOS = 128
-MOST_PHOTOS = 4000  # Of a pool, that get features
+MAX_PHOTOS = 4000  # Of a pool, that get features
 
 
 class Embedder:
     def __init__(self, name: str, side: int, device: torch.device, cache: PhotoCache) -> None:
         self.name, self.device, self.cache = name, device, cache
-        self.cells = int(np.clip(side // CELL, 8, MOST_CELLS))
+        self.cells = int(np.clip(side // CELL, 8, MAX_CELLS))
         self._loading = threading.Lock()
 
     def reduced(self, photos: Sequence[Path], seconds: float = math.inf) -> np.ndarray:

@@ -40,9 +40,8 @@ class PseudoMixup:
         if not state:
             return
         columns = [column.numpy() for column in state["targets"]]
-        if len(columns) < len(
-            fields(Targets)
-        ):  # Weedling 0.1.0 saved no source, and marked pasted plants by a score of 1.
+        # Weedling 0.1.0 saved no source, and marked pasted plants by a score of 1.
+        if len(columns) < len(fields(Targets)):
             columns.append(np.where(columns[3] >= 1, Source.PASTED, Source.TEACHER))
         self._earlier = AugmentedBatch(state["images"], Targets(*columns))
 

@@ -7,7 +7,7 @@ from weedling.utils.batches.targets import Targets
 RECENT = 100  # Scores of a class that are fitted
 # scikit-learn's defaults, which the published code uses. From unit variances they often stop the fit while both
 # Gaussians still span all the scores. The threshold is then just above the scores' middle, and not at the upper peak.
-ROUNDS, TOLERANCE, LEAST_VARIANCE = 100, 1e-3, 1e-6
+ROUNDS, TOLERANCE, MIN_VARIANCE = 100, 1e-3, 1e-6
 
 
 def top_boxes(targets: Targets) -> Targets:
@@ -25,7 +25,7 @@ def mixture_threshold(scores: np.ndarray) -> float:
         earlier, fit, belonging = fit, np.log(densities.sum(0)).mean(), densities / densities.sum(0)
         counts = belonging.sum(1, keepdims=True)
         means = (belonging @ scores)[:, None] / counts
-        variances = (belonging * (scores - means) ** 2).sum(1, keepdims=True) / counts + LEAST_VARIANCE
+        variances = (belonging * (scores - means) ** 2).sum(1, keepdims=True) / counts + MIN_VARIANCE
         densities = counts / len(scores) * _normal(scores, means, variances)
         if abs(fit - earlier) < TOLERANCE:
             break

@@ -123,7 +123,8 @@ class PseudoLabeller:
         """Entries for summary.json."""
         if not self.boxes_used:
             self.monitor.warn_once(
-                "silent", "The teacher was silent throughout, so no pseudo-box was taught. Train for longer."
+                "silent",
+                "The model found no plants in the unlabelled photos, so only the labels were used. Train for longer.",
             )
         entries: dict[str, Any] = {"pseudo_boxes": self.boxes_used, "warnings": list(self.monitor.warnings.values())}
         if self.scout:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 from weedling.utils.batches.augment import AugmentSettings
-from weedling.utils.plants.embeddings import DEFAULT_MODEL, MOST_PHOTOS
+from weedling.utils.plants.embeddings import DEFAULT_MODEL, MAX_PHOTOS
 from weedling.utils.training.recipe import Recipe, Share
 
 
@@ -28,7 +28,7 @@ class ScoutSettings:
 class LabellerSettings:
     enabled: bool = False
     model: str = DEFAULT_MODEL
-    photos: Annotated[int, 1, math.inf] = MOST_PHOTOS
+    photos: Annotated[int, 1, math.inf] = MAX_PHOTOS
 
 
 @dataclass(frozen=True)

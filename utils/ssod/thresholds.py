@@ -11,7 +11,7 @@ from weedling.utils.ssod.settings import ThresholdSettings
 
 
 class Thresholds:
-    """`low` (τ1) and `high` (τ2), each [C]. A class without a labelled box is never taught."""
+    """`low` (τ1) and `high` (τ2), each [C]. A class without a labelled box gets no pseudo-label."""
 
     def __init__(self, density: np.ndarray, settings: ThresholdSettings) -> None:
         self.density = density  # Labelled boxes a photo, by class

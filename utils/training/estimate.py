@@ -71,10 +71,8 @@ class TimeEstimate:
     def _announce(self, seconds: float) -> None:
         end = datetime.now() + timedelta(seconds=seconds)
         when = f"{end:%H:%M}" if end.date() == datetime.now().date() else f"{end:%H:%M on %d %B}"
-        included, flag = (
-            ", with the baseline," * self._baseline_follows,
-            "--epochs" if self.options.epochs else "--steps",
-        )
+        included = ", with the baseline," if self._baseline_follows else ""
+        flag = "--epochs" if self.options.epochs else "--steps"
         without = ", or without --baseline" if self._baseline_follows else ""
         say(f"The whole run{included} will take about {duration(seconds)} more, until {when}.")
         say(f"  To shorten it, start again with fewer {flag}, or with --minutes instead{without}.")

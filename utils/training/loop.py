@@ -30,7 +30,7 @@ from weedling.utils.training.schedule import RunClock, learning_rate
 from weedling.utils.training.validation import Validator
 
 SAVE_SECONDS = 60
-MOST_REFUSED_STEPS = 20  # In a row
+MAX_REFUSED_STEPS = 20  # In a row
 BAR = "{l_bar}{bar}| {n_fmt}/{total_fmt} [{elapsed}, {rate_fmt}]"  # tqdm's own time left would mislead.
 
 
@@ -93,9 +93,8 @@ class Loop:
                 bar.update()
                 if ranks.IS_FIRST:
                     self._record(before, phase, rate)
-                reports = ranks.gather(
-                    (clock.progress, list(signals))
-                )  # All follow the first's clock, and any's signal.
+                # Every rank follows the first rank's clock, and stops on any rank's signal.
+                reports = ranks.gather((clock.progress, list(signals)))
                 clock.progress = reports[0][0]
                 for number in [number for _, received in reports for number in received][:1]:
                     ranks.on_first(self.save)
@@ -123,15 +122,15 @@ class Loop:
         with self._aside:
             images, weights, targets, mode = self.objective.batch(step, self.clock.progress)
             rates = upload(np.array([rate, self.average.rate(step)]), self.objective.device)
-            outcome = self._learn(rates, images, weights, *targets, kind=type(targets), mode=mode)
+            outcome = self._learn(rates, images, weights, *targets, targets_type=type(targets), mode=mode)
         self._settle()
         self._unsettled, self._step_images = (step, self._term_names, outcome), len(images)
 
     def _learn_once(
-        self, rates: Tensor, images: Tensor, weights: Tensor, *targets: Tensor, kind: type, mode: StepMode
+        self, rates: Tensor, images: Tensor, weights: Tensor, *targets: Tensor, targets_type: type, mode: StepMode
     ) -> Tensor:
         """A CUDA graph takes plain tensors, so the loss targets come as their fields and their type."""
-        loss, terms = self._loss(Batch(images, weights, kind(*targets), mode))
+        loss, terms = self._loss(Batch(images, weights, targets_type(*targets), mode))
         self._term_names = list(terms)
         return torch.stack([self.optimiser_step.step(loss, rates).float(), *terms.values()])
 
@@ -149,7 +148,7 @@ class Loop:
         self._refused_in_a_row += 1
         if self.refused == 1 and not self.optimiser_step.scaled:  # In FP16 that is how the loss scale finds its level.
             warn(f"The loss was not finite at step {step}, so that step is skipped. A few such steps do no harm.")
-        if self._refused_in_a_row >= MOST_REFUSED_STEPS:
+        if self._refused_in_a_row >= MAX_REFUSED_STEPS:
             precision = "" if self.objective.setup.dtype == torch.float32 else "--precision fp32, or "
             raise UserError(
                 f"Training diverged at step {step}: the loss is no longer finite. Start again with {precision}a "

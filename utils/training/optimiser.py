@@ -38,7 +38,7 @@ class OptimiserStep:
 
         def groups(parameters: list[nn.Parameter]) -> list[dict[str, Any]]:
             return [
-                {"params": members, "weight_decay": decay * is_kernel, "share": share if is_slowed else 1}
+                {"params": members, "weight_decay": decay if is_kernel else 0.0, "share": share if is_slowed else 1}
                 for is_slowed in (False, True)
                 for is_kernel in (True, False)
                 if (members := [p for p in parameters if (p in slowed, p.ndim > 1) == (is_slowed, is_kernel)])
@@ -48,8 +48,8 @@ class OptimiserStep:
             own: dict[str, Any] = {"momentum": settings.momentum, "nesterov": settings.momentum > 0}
         else:
             own = {"betas": (settings.momentum, 0.999), "capturable": device.type == "cuda"}
-        kind = getattr(torch.optim, settings.name.replace("Muon", "AdamW"))
-        self.optimiser = kind(
+        optimiser_type = getattr(torch.optim, settings.name.replace("Muon", "AdamW"))
+        self.optimiser = optimiser_type(
             groups([p for p in self.parameters if p not in for_muon]), lr=settings.lr0, fused=True, **own
         )
         self.optimisers = {"state": self.optimiser}

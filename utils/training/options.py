@@ -69,7 +69,7 @@ class TrainOptions:
     seed: int = option(0, "seed of new weights, photo order and augmentation", type=number(int, 0, 2**32))
     device: str = option("", "cpu, or a GPU's number (default: a GPU if there is one)")
     precision: str = option("auto", "auto is 16-bit where that is faster", choices=("auto", "fp32", "bf16", "fp16"))
-    workers: int = option(8, "most threads that decode photos", type=INDEX)
+    workers: int = option(8, "maximum number of threads that decode photos", type=INDEX)
     cache: str = option(
         "disk",
         "keep large photos' decoded pixels on disk too, or only in ram",

@@ -132,7 +132,7 @@ def _figure(mistake: Mistake) -> str:
     view = cv2.warpAffine(
         pixels, np.column_stack([zoom * np.eye(2), -zoom * corner]), (SIDE, SIDE), borderValue=(235,) * 3
     )
-    view = draw_boxes(view, zoom * (box - np.tile(corner, 2))[None], np.array([mistake.kind]), [""], 2)
+    view = draw_boxes(view, zoom * (box - np.tile(corner, 2))[None], np.array([mistake.class_index]), [""], 2)
     caption = f"<figcaption>{escape(mistake.text)}<br>{escape(mistake.photo.name)}</figcaption>"
     return f"<figure>{_jpeg(view, mistake.text)}{caption}</figure>"
 

@@ -121,7 +121,7 @@ def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
     plan, options = run.plan, run.plan.options
     dtype = training_dtype(run.device, options.precision)
     length = f"{clock.steps:,} steps" if clock.steps else f"{(clock.seconds or 0) / 60:.3g} minutes"
-    where = describe(run.device) + f" in each of {ranks.WORLD} processes" * (ranks.WORLD > 1)
+    where = f"{describe(run.device)} in each of {ranks.WORLD} processes" if ranks.WORLD > 1 else describe(run.device)
     say(f"Training for {length} at --imgsz {model.imgsz}, on {where}.")
     if options.epochs and clock.steps and clock.steps < FEW_STEPS:
         warn(f"--epochs {options.epochs} is only {clock.steps} steps on so few photos. Leave it out for a good model.")

@@ -20,7 +20,7 @@ TIMM_WEIGHTS = "timm"  # As --weights: the backbone's own published weights
 
 
 def starting_model(weights: str, cfg: str, names: tuple[str, ...], scales: tuple[int, ...], imgsz: int) -> Model:
-    """`weights` is a checkpoint's path, HUB, or empty for none."""
+    """`weights` is a checkpoint's path, TIMM_WEIGHTS, or empty for none."""
     source = load_model(Path(weights)) if weights not in ("", TIMM_WEIGHTS) else None
     model = Model(source.config if source and not cfg else read_config(cfg or DEFAULT_CONFIG), names, scales)
     step = model.stride // model.scale
@@ -30,7 +30,7 @@ def starting_model(weights: str, cfg: str, names: tuple[str, ...], scales: tuple
     if weights == TIMM_WEIGHTS:
         if not isinstance(timm := model.model[0], Timm):
             raise UserError(f"{cfg} has no backbone from timm. Give --weights a checkpoint, or leave it out.")
-        say(f"Starting from {HUB_PREFIX}{timm.name} ({timm.load_pretrained()}), under a new neck and head.")
+        say(f"Starting from {HUB_PREFIX}{timm.name} ({timm.load_pretrained()}).")
     if source:
         own_anchors = model.head.anchors.clone()
         filled, total = transfer(source, model), len(model.state_dict())
@@ -40,7 +40,11 @@ def starting_model(weights: str, cfg: str, names: tuple[str, ...], scales: tuple
             raise UserError(
                 f"{weights} fits only {filled} of the {total} tensors of {cfg}. Leave out --cfg or --weights."
             )
-        say(f"Starting from {weights}: {filled} of {total} tensors.")
+        say(
+            f"Starting from {weights}."
+            if filled == total
+            else f"Starting from {weights}, which fits {filled / total:.0%} of this network."
+        )
         if dropped := [scale for scale in source.scales if scale not in scales]:
             warn(f"--scales leaves out scale {first_few(dropped)} of {weights}, and all that it learnt there.")
     return model

@@ -77,7 +77,7 @@ def _report(dataset: Dataset, held: int, kept: int, labelled: set[Path], groupin
         if held < dataset.spec.val_share * len(labelled) / 2:
             say(
                 f"That is only {held / len(labelled):.0%} of the labelled photos, since earlier runs trained on the "
-                "others. For a larger split, label new photos, or draw again with another `split: {seed: 1}`."
+                "others. For a larger split, label more photos."
             )
     elif held:
         say(f"{start}, so {held} labelled photos are held out, grouped by {grouping}.")
