@@ -37,7 +37,7 @@ def diagnose(options: Options) -> dict[str, float]:
     plan = saved_plan(folder, SemiSupervisedOptions(), SemiSupervised)
     known = [index for index, photo in enumerate(plan.split.unlabeled) if plan.dataset.annotations.has(photo)]
     figures: dict[str, float] = {}
-    if not plan.options.tile and (chosen := evenly_spaced(known, PHOTOS)):
+    if not plan.uses_windows and (chosen := evenly_spaced(known, PHOTOS)):
         plan = replace(plan, options=replace(plan.options, noplots=True))
         run = Run(plan, SemiSupervised, folder, select_device(plan.options.device))
         loop = build_loop(run, RunClock(1, None), load_model(folder / "weights/last.pt"))

@@ -27,6 +27,7 @@ class Detect(nn.Module):
 
     anchors: Tensor  # [levels, anchors, 2], in cells
     table: Tensor | None
+    correction: Tensor | None  # [1, 1, 4] added to the boxes, in a model that is fused for inference
     anchored = True
     has_objectness = True
     candidate_cells = 2  # Dynamic assignment looks at this many cells around a box's centre, along each axis
@@ -39,6 +40,7 @@ class Detect(nn.Module):
         self.classes = classes
         self.register_buffer("anchors", anchors)
         self.register_buffer("table", None, persistent=False)
+        self.register_buffer("correction", None, persistent=False)
         self._make_layers()
 
     def _make_layers(self) -> None:
@@ -78,7 +80,10 @@ class Detect(nn.Module):
         """The logits of these features as centre and size in input pixels, then probabilities."""
         table = self.prior_table([maps.shape[2:] for maps in features]) if self.table is None else self.table
         activated = Predictions(logits.sigmoid())
-        return torch.cat([self.boxes(activated.rows, table), self.probabilities(activated).all_scores], 2)
+        boxes = self.boxes(activated.rows, table)
+        if self.correction is not None:
+            boxes = (boxes + self.correction).clamp(min=0)
+        return torch.cat([boxes, self.probabilities(activated).all_scores], 2)
 
     def probabilities(self, activated: Predictions[Tensor]) -> Predictions[Tensor]:
         """Sigmoid outputs, with class scores that give each class's confidence when multiplied by the objectness."""

@@ -13,17 +13,22 @@ class TrainingNotes:
     tiled: bool = False  # Whether those were tiles
     crops: tuple[str, ...] | None = None  # The classes not to spray, if its dataset said
     plant_sizes: tuple[float, ...] | None = None  # Percentiles 10, 50 and 90 of sqrt(box area), in `tile`'s pixels
+    window: int | None = None  # The side of its training windows at the base scale, if it had any
+    box_correction: tuple[float, ...] | None = None  # Input pixels to add to a box's x, y, width and height
     # Fingerprints of its training and validation photos: see utils/data/splits/photo_sets.py
     photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "TrainingNotes":
         crops, sizes = values.get("crops"), tuple(map(float, values.get("plant_sizes") or ()))
+        correction = tuple(map(float, values.get("box_correction") or ()))
         return cls(
             tile=int(values.get("tile") or 0) or None,
             tiled=bool(values.get("tiled")),
             crops=None if crops is None else tuple(map(str, crops)),
             plant_sizes=sizes if len(sizes) == 3 and sizes[1] > 0 else None,
+            window=int(values.get("window") or 0) or None,
+            box_correction=correction if len(correction) == 4 else None,
             photos=values.get("photos"),
         )
 

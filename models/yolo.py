@@ -127,11 +127,13 @@ class Model(nn.Module):
         return kept
 
     def fused(self) -> "Model":
-        """A copy for inference, with batch norm folded away."""
+        """A copy for inference, with batch norm folded away and its boxes calibrated."""
         model = copy.deepcopy(self).eval()
         for module in list(model.modules()):
             if isinstance(module, Conv | Timm):
                 module.fuse()
+        if self.notes.box_correction:
+            model.head.correction = self.head.anchors.new_tensor([[self.notes.box_correction]])
         return model.requires_grad_(False)
 
     def parameter_count(self) -> int:

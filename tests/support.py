@@ -95,6 +95,7 @@ def weights_of(file):
 
 
 def assert_same_boxes(exported, checkpoint, pixels=0.5, score=0.002, **options):
+    options = {"tile": False} | options  # Merging tiles would turn a box near the threshold into a different result.
     for photo in PHOTOS:
         expected = weedling.load(checkpoint, conf_thres=0.05, **options)(photo)
         found = weedling.load(exported, conf_thres=0.045, **options)(photo)

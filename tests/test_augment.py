@@ -1,9 +1,12 @@
 """Boxes follow pixels: each plant is a rectangle of its own colour, and is looked for after every augmentation."""
 
+import cv2
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 from weedling.utils.batches.augment import (
     AugmentedBatch,
@@ -14,9 +17,12 @@ from weedling.utils.batches.augment import (
     mirror_photos,
     photometric_augment,
 )
-from weedling.utils.batches.loader import mosaic_indexes
-from weedling.utils.batches.store import PhotoBatch, ShuffledOrder
+from weedling.utils.batches.loader import ShuffledOrder, mosaic_indexes
+from weedling.utils.batches.pasting import _rotated
+from weedling.utils.batches.store import LoadSettings, PhotoBatch, PhotoStore
 from weedling.utils.batches.targets import Source, Targets
+from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.imaging.cache import photo_cache
 from weedling.utils.imaging.decoding import DecodedImage
 from weedling.utils.imaging.letterbox import GREY, letterbox
 from weedling.utils.ssod.mixpl import PseudoMixup, pseudo_mosaic
@@ -169,3 +175,29 @@ def test_each_pass_shows_each_photo_once_from_wherever_it_is_read(size, count):
     whole = ShuffledOrder(size, [1]).at(0, size * count)
     assert (np.sort(whole.reshape(count, size), 1) == np.arange(size)).all()
     np.testing.assert_array_equal(ShuffledOrder(size, [1]).at((size - 1) * count, count), whole[-count:])
+
+
+def test_a_close_up_shows_a_plant_whole_and_large_with_its_box(tmp_path):
+    pixels = np.zeros((96, 128, 3), np.uint8)
+    pixels[10:40, 90:120, 1] = 255
+    Image.fromarray(pixels).save(file := tmp_path / "a.png")
+    record = LabelledPhoto(file, np.array([[90 / 128, 10 / 96, 120 / 128, 40 / 96]]), np.array([0]))
+    photos = PhotoStore([record], LoadSettings(128, torch.device("cpu"), 0, photo_cache(False))).load(np.zeros(24, int))
+    rng, settings = np.random.default_rng(0), AugmentSettings(close_up=1, scale=0.5, mosaic=1, fliplr=0.5)
+    views = augment_batch(photos, mosaic_indexes(24, rng), settings, rng)
+    sizes = views.targets.boxes[:, 2:] - views.targets.boxes[:, :2]
+    assert len(sizes) == 24 and 45 <= sizes.min() < 55 and 80 < sizes.max() <= 90
+    for image, box in zip(views.images.numpy(), views.targets.boxes, strict=True):
+        x, y, width, height = cv2.boundingRect((image[1] > 0.5).astype(np.uint8))
+        np.testing.assert_allclose(box, [x, y, x + width, y + height], atol=1)
+
+
+def test_a_rotated_plant_fills_its_new_box():
+    bar = np.zeros((10, 40, 4), np.uint8) + np.array([0, 200, 0, 255], np.uint8)
+    rng = np.random.default_rng(0)
+    turned = [_rotated(bar, rng) for _ in range(30)]
+    for pixels in turned:
+        x, y, width, height = cv2.boundingRect((pixels[..., 3] > 127).astype(np.uint8))
+        assert max(x, y) <= 1 and width >= pixels.shape[1] - 2 and height >= pixels.shape[0] - 2
+        assert (pixels[..., 3] > 127).sum() == pytest.approx(400, rel=0.12)
+    assert any(min(pixels.shape[:2]) > 28 for pixels in turned)

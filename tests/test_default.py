@@ -14,8 +14,6 @@ from hypothesis import strategies as st
 from support import run, small_field, weights_of, write
 
 import weedling
-from benchmarks import accuracy
-from benchmarks.tables import tables
 from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.models.yolo import Model, read_config
 from weedling.utils.batches.targets import Targets
@@ -104,7 +102,7 @@ def test_the_start_chooses_the_recipe_and_what_stays_frozen(field, trained_yolov
 @pytest.mark.parametrize("cfg", ["weedling-n", "yolov5n"])
 def test_dynamic_assignment_leads_free_logits_to_the_boxes(cfg):
     model = Model(read_config(cfg), "ab", imgsz=128)
-    criterion = build_criterion(model, LossSettings(0, 0, 0, 4, DynamicLossSettings(enabled=True)))
+    criterion = build_criterion(model, LossSettings(0, 0, 0, 4, DynamicLossSettings(enabled=True)), 128)
     boxes = np.array([[3.0, 5, 12, 17], [20, 30, 120, 110], [60, 60, 90, 80]])
     groups = [TargetGroup.labelled(2, Targets.from_labels(np.array([0, 0, 1]), boxes, np.array([0, 1, 1])))]
     targets = criterion.matcher.prepare([*groups, TargetGroup.labelled(1, groups[0].targets[:0])])
@@ -161,14 +159,3 @@ def test_a_few_held_out_photos_choose_an_earlier_model_only_after_a_collapse(dou
     for step, score in enumerate((0.1, 0.4, last)):
         history.add_row({"step": step, SCORES["AP"]: score})
     assert history.best["step"] == chosen
-
-
-def test_the_accuracy_benchmark_diagnoses_and_reuses_its_runs(field, trained, monkeypatch):
-    flags = f"--imgsz 96 --steps 4 --scales 1 --weights {trained}"
-    options = accuracy.Options((str(field),), ("8",), (0,), ("paper",), flags, jobs=2)
-    alone, taught = accuracy.measure(options)
-    assert alone["pseudo"] == {} and taught["pseudo"]["precision"] > taught["pseudo"]["recall"] > 0.02
-    monkeypatch.setattr(accuracy.subprocess, "run", None)
-    assert accuracy.measure(options) == [alone, taught] and Path("runs/accuracy/accuracy.png").exists()
-    folds = [alone | {"AP": 0.1}, alone | {"AP": 0.2}, taught | {"AP": 0.2}, taught | {"AP": 0.4}]
-    assert "| field | paper | 30.0 ± 14.1 (+15.0) |" in tables(folds)

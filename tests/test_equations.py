@@ -54,7 +54,7 @@ def objectness_with(target):
 def terms(*groups):
     """[groups, (box, objectness, class)], with gains that come to 1 at this size and number of classes."""
     network = Model(read_config("yolov5n") | {"anchors": ANCHORS}, "ab", imgsz=64)
-    loss = AnchorCriterion(network, LossSettings(box=1, cls=40, obj=100, anchor_t=4))
+    loss = AnchorCriterion(network, LossSettings(box=1, cls=40, obj=100, anchor_t=4), 64)
     logits = torch.tensor([0, 0, 0, 0, OBJECTNESS, *CLASSES]).repeat(sum(g.image_count for g in groups), 84, 1)
     values = loss(logits.requires_grad_(), loss.matcher.prepare(groups))
     assert torch.autograd.grad(values.sum(), logits)[0].isfinite().all()

@@ -135,7 +135,7 @@ def test_output_that_is_not_finite_is_an_error(export, name, value, monkeypatch)
 def test_a_checkpoint_that_overflows_neither_detects_nor_exports(trained):
     model = load_model(trained)
     with torch.no_grad():
-        for layer in model.model[4:8].modules():
+        for layer in model.model[4:-1].modules():
             if isinstance(layer, torch.nn.Conv2d):
                 layer.weight *= 1e30
     save_checkpoint(Path("best.pt"), model)

@@ -145,21 +145,21 @@ def test_the_cache_decodes_once_notices_changes_and_keeps_its_budget(tmp_path, m
     monkeypatch.setattr(cache, "read_image", lambda file, fit: decoded.append(file) or read_image(file, fit))
     files = [photo(tmp_path / f"{name}.png", (600, 301)) for name in "abc"]
     budget = 2.5 * 64 * 32 * 3
-    first = cache.PhotoCache(tmp_path / "kept", budget).letterbox(files[0], 64)
+    first = cache.PhotoCache(tmp_path / "kept", budget).letterbox(files[0], (64, 64))
     later = cache.PhotoCache(tmp_path / "kept", budget)
-    again = later.letterbox(files[0], 64)
+    again = later.letterbox(files[0], (64, 64))
     assert decoded == files[:1] and (again.window, again.size) == (first.window, first.size)
     np.testing.assert_array_equal(again.pixels, first.pixels)
     files[0].write_bytes(files[1].read_bytes())
-    assert (later.letterbox(files[0], 64).pixels != first.pixels).any()
-    later.letterbox(files[2], 64)
+    assert (later.letterbox(files[0], (64, 64)).pixels != first.pixels).any()
+    later.letterbox(files[2], (64, 64))
     entries = list((tmp_path / "kept").iterdir())
     assert len(entries) == 2
     for entry in entries:  # As if from a run long ago, and cut short by a crash
         os.truncate(entry, 6000), os.utime(entry, (0, 0))
     newest, count = cache.PhotoCache(tmp_path / "kept", budget), len(decoded)
     for file in files[1:] * 2:
-        newest.letterbox(file, 64)
+        newest.letterbox(file, (64, 64))
     assert decoded[count:] == files[1:] and len(list((tmp_path / "kept").iterdir())) == 2
 
 
@@ -173,16 +173,16 @@ def test_damaged_swapped_and_outdated_cache_entries_are_made_again(tmp_path, mon
     decoded = []
     monkeypatch.setattr(cache, "read_image", lambda file, fit: decoded.append(file) or read_image(file, fit))
     files, kept = [photo(tmp_path / f"{name}.png", (600, 301)) for name in "ab"], cache.PhotoCache(tmp_path / "c", 1e9)
-    first = [kept.letterbox(file, 64).pixels for file in files]
-    entries = [kept.entry(file, "64") for file in files]
+    first = [kept.letterbox(file, (64, 64)).pixels for file in files]
+    entries = [kept.entry(file, "(64, 64)") for file in files]
     for damage in (overwrite_middle, lambda entry: entry.write_bytes(entries[1].read_bytes())):
         decoded.clear()
         damage(entries[0])
         for _ in range(2):
-            np.testing.assert_array_equal([kept.letterbox(file, 64).pixels for file in files], first)
+            np.testing.assert_array_equal([kept.letterbox(file, (64, 64)).pixels for file in files], first)
         assert decoded == files[:1]
     monkeypatch.setattr(cache, "VERSION", 1)  # That of the reader which scaled by the brightest pixel
-    assert kept.entry(files[0], "64") != entries[0]
+    assert kept.entry(files[0], "(64, 64)") != entries[0]
 
 
 def test_a_damaged_feature_entry_is_computed_again(hub, tmp_path):

@@ -23,7 +23,7 @@ from weedling.utils.errors import UserError
 from weedling.utils.evaluation.ordering import weeds_first
 from weedling.utils.ssod.pseudo_labels import PseudoLabeller
 from weedling.utils.training import run as training
-from weedling.utils.training.estimate import WITH_TEACHER, TimeEstimate
+from weedling.utils.training.estimate import TimeEstimate
 from weedling.utils.training.options import SemiSupervisedOptions
 from weedling.utils.training.schedule import RunClock
 from weedling.utils.training.validation import Validator
@@ -188,19 +188,15 @@ def test_a_second_ctrl_c_names_the_last_save_and_the_replaced_run(train, monkeyp
 def test_the_first_estimate_covers_later_phases_validations_and_the_baseline(monkeypatch, capsys):
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    objective = SimpleNamespace(
-        uses_unlabeled=True,
-        phase=lambda step, progress: progress < 0.5,
-        setup=SimpleNamespace(split=SimpleNamespace(val=range(160))),
-    )
+    objective = SimpleNamespace(uses_unlabeled=True, step_work=lambda progress: 8 if progress < 0.5 else 22.4)
     clock = RunClock(1000, None)
-    estimate = TimeEstimate(objective, clock, 10, SemiSupervisedOptions(batch_size=16, baseline=True))
+    estimate = TimeEstimate(objective, clock, 10, 160, SemiSupervisedOptions(batch_size=16, baseline=True))
     for seconds in (30, 9, 9, 1, 1, 1, 1, 1):  # An eighth of a second an image, once it is warm
         estimate.begin_step()
         now[0] += seconds
-        estimate.end_step(8)
+        estimate.end_step()
         clock.tick()
-    first_phase, second_phase, baseline, validations = 492, 500 * 2 * WITH_TEACHER, 2000, 20 * 10
+    first_phase, second_phase, baseline, validations = 492, 500 * 2.8, 2000, 20 * 10
     assert estimate.seconds_left() == pytest.approx(first_phase + second_phase + baseline + validations, rel=0.01)
     told, advice = capsys.readouterr().out.splitlines()
     assert "with the baseline, will take about 68 minutes more" in told and "fewer --steps" in advice

@@ -23,6 +23,7 @@ from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import NmsSettings, non_max_suppression
 from weedling.utils.predictions import Predictions
+from weedling.utils.training.recipe import LossSettings
 from weedling.utils.training.validation import Validator
 
 NAMES, SIZE = ("a", "b", "c"), (400, 200)
@@ -127,11 +128,11 @@ def test_perfect_boxes_in_a_dense_photo_score_100(tmp_path, monkeypatch, count):
 
     model = Model(read_config("yolov5n"), ("weed",), (1,), 512).eval()
     monkeypatch.setattr(type(model.head), "decode", lambda *_: torch.tensor(rows[None]).float())
-    criterion = Mock(device=torch.device("cpu"), return_value=[torch.zeros(3)])
-    loading = LoadSettings(512, criterion.device, 0, photo_cache(on_disk=False))
-    assert (
-        Validator([LabelledPhoto(image, boxes, np.zeros(count, int))], criterion, loading)(model)[0].figures["AP"] == 1
+    setup = Mock(
+        student=model, scaling=None, loading=LoadSettings(512, torch.device("cpu"), 0, photo_cache(on_disk=False))
     )
+    setup.split.val, setup.recipe.loss = [LabelledPhoto(image, boxes, np.zeros(count, int))], LossSettings(1, 1, 1, 4)
+    assert Validator(setup)(model)[0].figures["AP"] == 1
 
 
 def test_scoring_19000_boxes_needs_no_table_of_all_pairs():

@@ -159,3 +159,10 @@ def test_code_in_a_model_yaml_is_never_run():
 def test_a_yaml_as_yolov5_spells_it_builds(tmp_path):
     text = json.dumps(read_config("yolov5n")).replace("null", "None").replace("false", "False")
     assert Model(read_config(str(write(tmp_path / "own.yaml", text))), COCO).parameter_count() == 1872157
+
+
+def test_a_model_yaml_chooses_its_backbones_strides():
+    backbone = [[-1, 1, "Timm", ["mobilenetv4_conv_small"]], [0, 1, "Level", [4]], [0, 1, "Level", [16]]]
+    config = read_config("weedling-n") | {"backbone": backbone, "head": [[[1, 2], 1, "Points", []]]}
+    model = Model(config, "ab", imgsz=64).eval()
+    assert model.head.strides == (4, 16) and model(torch.zeros(1, 3, 64, 64)).shape == (1, 16 * 16 + 4 * 4, 7)

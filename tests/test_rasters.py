@@ -407,11 +407,11 @@ def test_without_rasterio_plain_tiffs_are_read_and_others_get_one_line(tmp_path,
 def test_a_new_mask_file_renews_the_cached_pixels(tmp_path):
     noise = np.random.default_rng(0).integers(5, 250, (400, 400, 3), np.uint8)
     file, cache = saved(tmp_path / "a.tif", noise), PhotoCache(tmp_path / "kept", 1e9)
-    assert (cache.letterbox(file, 400).pixels == noise).all() and list((tmp_path / "kept").iterdir())
+    assert (cache.letterbox(file, (400, 400)).pixels == noise).all() and list((tmp_path / "kept").iterdir())
     with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=False):
         saved(tmp_path / "b.tif", noise, mask=np.zeros((400, 400), bool))
     (tmp_path / "b.tif.msk").rename(tmp_path / "a.tif.msk")
-    assert (cache.letterbox(file, 400).pixels == GREY).all()
+    assert (cache.letterbox(file, (400, 400)).pixels == GREY).all()
 
 
 def mapped(trained, source):

@@ -10,9 +10,7 @@ from support import interrupted, run, small_field, weights_of, write
 from weedling.models.checkpoint import load_checkpoint, load_model, save_checkpoint
 from weedling.models.metadata import TrainingNotes
 from weedling.models.yolo import Model, read_config
-from weedling.utils.batches.tiling import Tiling
 from weedling.utils.errors import UserError
-from weedling.utils.imaging.decoding import read_image
 from weedling.utils.training.loop import Loop
 
 RUN = Path("runs/train/exp")
@@ -124,20 +122,3 @@ def test_a_moved_project_resumes_to_the_same_weights(trained, tmp_path, monkeypa
         run("train_ssod", f"--resume {RUN}", data=data)
     for name in ("weights/last.pt", "baseline/weights/last.pt"):
         assert weights_of(RUN / name) == weights_of(f"runs/train/whole/{name}")
-
-
-def test_resumed_tiles_show_their_own_labels_after_a_photo_is_lost(trained, tmp_path, monkeypatch):
-    data, seen, write_tiles = small_field(tmp_path / "set", 6, 1), [], Tiling.write
-
-    def noted(self, pixels):
-        write_tiles(self, pixels)
-        tiles = [tile for tile in self.split.labeled if len(tile.boxes)]
-        seen.append({tile.boxes.tobytes(): read_image(tile.image).pixels.tobytes() for tile in tiles})
-        assert not self.split.unlabeled and len(list(RUN.glob(".tiles/*"))) == len(self.split.labeled + self.split.val)
-
-    monkeypatch.setattr(Tiling, "write", noted)
-    with interrupted(at=1):
-        run("train", f"{SHORT} --tile 64 --imgsz 64 --labeled 4", data=data, weights=trained)
-    Path((RUN / "labeled.txt").read_text().splitlines()[0]).write_bytes(b"cut")
-    assert run("train", "--resume")["skipped_photos"] == 1
-    assert 5 < len(seen[1]) < len(seen[0]) and seen[1].items() <= seen[0].items()

@@ -232,7 +232,7 @@ def test_no_labelled_box_stops_before_training(train, tmp_path):
 
 def test_unreadable_photos_are_listed_and_no_script_touches_the_dataset(train, tmp_path):
     data = small_field(tmp_path / "set", 24, 4)
-    broken = [write(data.parent / f"images/{split}/{split}_00001.jpg", b"cut") for split in ("train", "val")]
+    broken = [write(data.parent / f"images/{split}/{split}_00001.jpg", f"cut {split}") for split in ("train", "val")]
     with (data.parent / "images/train/train_00002.jpg").open("ab") as stream:
         stream.write(b"trailing bytes")
     before = fingerprint(data.parent)

@@ -1,12 +1,18 @@
 """Choosing where PyTorch runs, and at what precision."""
 
 import contextlib
+import ctypes
+import platform
+from collections.abc import Iterator
 
 import numpy as np
 import torch
 
 from weedling.utils.cli import gpu_number
 from weedling.utils.errors import UserError
+
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # mallopt(3)'s parameters
+DEFAULT_TRIM_THRESHOLD, DEFAULT_MMAP_MAX = 128 * 1024, 65536
 
 
 def select_device(name: str) -> torch.device:
@@ -43,3 +49,20 @@ def upload(values: np.ndarray, device: torch.device) -> torch.Tensor:
 
 def describe(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else f"CPU, {torch.get_num_threads()} threads"
+
+
+@contextlib.contextmanager
+def reusing_memory() -> Iterator[None]:
+    """Make glibc keep freed memory. It otherwise maps each large tensor afresh, which is a fifth of a CPU's step."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+    try:
+        yield
+    finally:
+        libc.mallopt(M_MMAP_MAX, DEFAULT_MMAP_MAX)
+        libc.mallopt(M_TRIM_THRESHOLD, DEFAULT_TRIM_THRESHOLD)
+        libc.malloc_trim(0)

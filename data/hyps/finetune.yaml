@@ -8,6 +8,7 @@ optimiser: {lrf: 0.1}
 pretrained: {frozen_stride: 4}
 loss: {dynamic: {enabled: true, box: 0.15, cls: 0.02, obj: 0.05}} # Larger gains erase the pretraining.
 ema: {window: 0.2}
+calibrate_boxes: true
 
 augment: &strong {scale: 0.6, flipud: 0.5, transpose: 0.25, paste: 3, blur: 0}
 

@@ -37,6 +37,7 @@ ssod:
   burn_in: 0.12 # Open: a fraction of the run. The student fits a few photos in about 150 steps.
   weight: 1 # Open: the weight of the unlabelled loss in equation 1
   ramp: 0.05 # Departure: the weight rises from 0 over this fraction of the run, to keep training stable.
+  labels_only_end: 0 # Not in the paper. The last fraction of the run uses the labelled photos alone.
   restart: false # If true, the student restarts from the EMA after burn-in, with a new optimiser and schedule.
 
   # Departure: weak augmentation is only a horizontal flip, and mosaics are made after pseudo-labelling. So the teacher
@@ -57,8 +58,9 @@ ssod:
   # Departure: they never go below `low` and `high_floor`. Otherwise a weak teacher would reach the expected count with
   # false positives. They are first estimated before any pseudo-label is used, and then at least every 2,000 photos.
   # The high threshold comes from the class `counts`, or from a Gaussian `mixture` at every step, or stays `fixed` at
-  # `high`.
-  thresholds: {enabled: true, low: 0.1, high: 0.6, high_floor: 0.3, reliable_ratio: 0.5, high_from: counts}
+  # `high`. The low threshold admits `low_ratio` times the expected count, and the high one `reliable_ratio` times.
+  thresholds:
+    {enabled: true, low: 0.1, high: 0.6, high_floor: 0.3, low_ratio: 1, reliable_ratio: 0.5, high_from: counts}
 
   # Equations 7 and 8, during burn-in.
   # Open: the loss is a mean over cells, added once a batch, while the detection loss is summed over the images.

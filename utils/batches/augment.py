@@ -12,12 +12,13 @@ from torch.nn import functional as F
 
 from weedling.utils.batches.store import PhotoBatch
 from weedling.utils.batches.targets import Targets, mirrored
-from weedling.utils.boxes import area, sides
+from weedling.utils.boxes import IGNORE, area, sides
 from weedling.utils.devices import upload
 from weedling.utils.imaging.letterbox import GREY
 
 LUMA = np.array([0.299, 0.587, 0.114])
 BLUR_RADIUS = 3
+MAX_CLOSE_UP = 3  # The zoom
 NO_PHOTO = -1
 OUTSIDE = -1e4  # A coordinate that no photo reaches
 
@@ -28,11 +29,13 @@ class AugmentSettings:
 
     mosaic: float = 0  # Probability that a view joins four photos
     scale: float = 0  # Zoom by 1 ± this
+    close_up: float = 0  # Probability that a view zooms in further, on one plant, if that still fits
     translate: float = 0  # Shift by ± this share of the side
     fliplr: float = 0  # Probabilities of mirroring
     flipud: float = 0
     transpose: float = 0  # Across the diagonal. With the other two, that gives the quarter turns
     paste: float = 0  # Labelled plants to paste into each photo, on average, where there is room
+    paste_rotate: float = 0  # Probability that a pasted plant is turned by any angle, and stretched
     hsv_h: float = 0  # Turn the hue by ± this share of the circle
     hsv_s: float = 0  # Multiply saturation, brightness and contrast by 1 ± these
     hsv_v: float = 0
@@ -82,7 +85,29 @@ def random_layout(
     meeting = side * (0.5 + settings.translate * rng.uniform(-1, 1, (count, 2))) + zoom[:, None] * offset
     shown = np.where(alone[:, None] & (np.arange(4) > 0), NO_PHOTO, mosaics)
     mirror = rng.random((count, 3)) < (settings.fliplr, settings.flipud, settings.transpose)
+    if settings.close_up:
+        for view in np.flatnonzero(rng.random(count) < settings.close_up):
+            if close_up := _close_up(photos, mosaics[view, 0], 1 + settings.scale, rng):
+                (zoom[view], meeting[view]), shown[view, 1:] = close_up, NO_PHOTO
     return MosaicLayout(shown.reshape(-1, 2, 2), meeting, zoom, mirror[:, :2], mirror[:, 2])
+
+
+def _close_up(
+    photos: PhotoBatch, photo: int, min_zoom: float, rng: np.random.Generator
+) -> tuple[float, np.ndarray] | None:
+    """A zoom, and the place of the photo's lower right corner, that show one of its plants whole and large."""
+    side, targets = photos.pixels.shape[1], photos.targets
+    plants = targets[
+        (targets.image == photo) & (targets.classes != IGNORE) & (min_zoom * sides(targets.boxes).max(1) < side)
+    ]
+    if not len(plants):
+        return None
+    box = plants.boxes[rng.choice(len(plants), p=plants.scores / plants.scores.sum())]
+    zoom = rng.uniform(min_zoom, max(min_zoom, min(MAX_CLOSE_UP, side / sides(box).max())))
+    window, span = photos.windows[photo], side / zoom
+    origin = box[:2] - rng.random(2) * (span - sides(box))
+    origin = np.maximum(np.minimum(origin, window[2:] - span), window[:2])  # Within the photo, where it can be
+    return zoom, zoom * (window[2:] - origin)
 
 
 def geometric_augment(photos: PhotoBatch, layout: MosaicLayout) -> AugmentedBatch:

@@ -1,16 +1,37 @@
 """What each step draws. Every choice is a function of the seed and the step, so a resumed run repeats them."""
 
 import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
-from weedling.utils.batches.store import PhotoBatch, PhotoStore, ShuffledOrder
+from weedling.utils.batches.store import PhotoBatch, PhotoStore
 
 STEPS_AHEAD = 2
+AUGMENTATION, WEAK_VIEW, WINDOW_PLACES = range(3)  # What a step draws random numbers for
+
+
+class ShuffledOrder:
+    """An endless seeded order of a pool, one shuffled pass after another, that can be read from any position."""
+
+    def __init__(self, size: int, seed: Sequence[int]) -> None:
+        self.size, self.seed = size, seed
+        self._passes: dict[int, np.ndarray] = {}
+
+    def at(self, start: int, count: int) -> np.ndarray:
+        first, last = start // self.size, (start + count - 1) // self.size
+        self._passes = {number: order for number, order in self._passes.items() if number >= first - 1}
+        for number in range(first, last + 1):
+            if number not in self._passes:
+                self._passes[number] = np.random.default_rng([*self.seed, number]).permutation(self.size)
+        joined = (
+            self._passes[first] if first == last else np.concatenate([self._passes[n] for n in range(first, last + 1)])
+        )
+        return joined[start - first * self.size :][:count]
 
 
 class BatchLoader:
-    """`count` photos or views a step from one store. Streams of different names are independent.
+    """`count` images a step from one store. Loaders of different names draw independently.
 
     `share` is (this rank, the number of ranks): ranks take turns through one order.
     """
@@ -21,17 +42,16 @@ class BatchLoader:
         self._seed = [seed, zlib.crc32(name.encode())]
         self._order = ShuffledOrder(len(store), [*self._seed, 0])
 
-    def rng(self, step: int, purpose: int = 0) -> np.random.Generator:
+    def rng(self, step: int, purpose: int = AUGMENTATION) -> np.random.Generator:
         return np.random.default_rng([*self._seed, 1 + purpose, step * self._ranks + self._rank])
 
     def photos(self, step: int) -> PhotoBatch:
         """The step's own photos. A pass through the store shows each once."""
-        each = self._ranks * self.count
-        coming = self._order.at(step * each, (1 + STEPS_AHEAD) * each).reshape(-1, self._ranks, self.count)[
-            :, self._rank
-        ]
+        per_step = self._ranks * self.count
+        upcoming = self._order.at(step * per_step, (1 + STEPS_AHEAD) * per_step)
+        coming = upcoming.reshape(-1, self._ranks, self.count)[:, self._rank]
         self.store.request(coming.ravel())
-        return self.store.load(coming[0])
+        return self.store.load(coming[0], self.rng(step, WINDOW_PLACES))
 
 
 def mosaic_indexes(count: int, rng: np.random.Generator) -> np.ndarray:

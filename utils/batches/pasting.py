@@ -17,8 +17,9 @@ MAX_PHOTOS = 500
 MAX_PLANTS = 200  # Of each class
 PLACES_TRIED = 12
 MAX_COVERED = 0.2  # Of either plant's box, where two overlap
+MAX_STRETCH = 0.15  # The logarithm of the factor
 MIN_GROUND = 30  # Pixels
-MAX_ALIKE = 0.5  # The share of the ground that has the plant's colour, over the share of its box that has
+MAX_ALIKE = 0.15  # The share of the ground that has the plant's colour, over the share of its box that has
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +79,7 @@ class Paster:
                 self.by_class[plant.class_index].append(plant)
         self.by_class = [plants for plants in self.by_class if plants]
 
-    def __call__(self, photos: PhotoBatch, rate: float, rng: np.random.Generator) -> PhotoBatch:
+    def __call__(self, photos: PhotoBatch, rate: float, rng: np.random.Generator, rotate: float = 0) -> PhotoBatch:
         """With about `rate` plants tried in each photo, where there is room. Every class is as likely."""
         photos, parts = replace(photos, pixels=photos.pixels.clone()), [photos.targets]
         for index, count in enumerate(rng.poisson(rate if self.by_class else 0, len(photos.pixels))):
@@ -86,7 +87,9 @@ class Paster:
             for _ in range(count):
                 plants = self.by_class[rng.integers(len(self.by_class))]
                 plant = plants[rng.integers(len(plants))]
-                pixels = _transformed(plant.pixels, rng)
+                pixels = _transformed(
+                    _rotated(plant.pixels, rng) if rotate and rng.random() < rotate else plant.pixels, rng
+                )
                 if (box := _free_place(pixels.shape[1::-1], window, taken, rng)) is not None:
                     place = photos.pixels[index, box[1] : box[3], box[0] : box[2]]
                     colour, opacity = upload(pixels, place.device).float().split(3, 2)
@@ -103,6 +106,24 @@ def _transformed(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     turned = np.rot90(pixels[:: rng.choice([-1, 1])], int(rng.integers(4)))
     size = np.maximum(np.array(turned.shape[1::-1]) * rng.uniform(0.5, 1.2), 5).astype(int)
     return cv2.resize(np.ascontiguousarray(turned), size.tolist(), interpolation=cv2.INTER_LINEAR)
+
+
+def _rotated(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Turned by any angle and stretched a little, in a box that is as loose around its leaves as the label was."""
+    size = np.array(pixels.shape[1::-1])
+    points = cv2.findNonZero((pixels[..., 3] > 127).astype(np.uint8))
+    if points is None:
+        return pixels
+    leaves = points.reshape(-1, 2)
+    looseness = np.sqrt((size / (np.ptp(leaves, axis=0) + 1)).prod())
+    stretch = np.exp(rng.uniform(-MAX_STRETCH, MAX_STRETCH))
+    linear = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), 1)[:, :2] * (stretch, 1 / stretch)
+    moved = leaves @ linear.T
+    new_size = np.maximum((np.ptp(moved, axis=0) + 1) * looseness, 2).round()
+    shift = (new_size - 1) / 2 - (moved.min(0) + moved.max(0)) / 2
+    matrix, shape = np.column_stack([linear, shift]), new_size.astype(int).tolist()
+    colour = cv2.warpAffine(pixels[..., :3], matrix, shape, borderMode=cv2.BORDER_REPLICATE)
+    return np.dstack([colour, cv2.warpAffine(pixels[..., 3], matrix, shape)])
 
 
 def _free_place(

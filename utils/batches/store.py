@@ -1,31 +1,35 @@
 """Photos at the training size: decoded once, on threads, and handed out in batches."""
 
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from weedling.utils.batches.targets import Targets
+from weedling.utils.batches.targets import Targets, image_indexes
+from weedling.utils.boxes import sides
 from weedling.utils.console import warn
 from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.cache import PhotoCache
 from weedling.utils.imaging.letterbox import GREY, LetterboxedImage
 from weedling.utils.parallel import cores
+from weedling.utils.plants.embeddings import Crop
 
-MEMORY_BUDGET = 2 << 30
+MEMORY_BUDGET = 2 << 30  # Bytes of decoded pixels that a store keeps
 
 
 @dataclass(frozen=True, eq=False)
 class PhotoBatch:
-    """A batch of letterboxed photos, before augmentation."""
+    """A batch of letterboxed photos, or of windows cut from them, before augmentation."""
 
     pixels: Tensor  # [P, S, S, 3] uint8, on the device
-    windows: np.ndarray  # [P, 4] the box that each photo fills
+    windows: np.ndarray  # [P, 4] the box that is not padding
     targets: Targets
     indexes: np.ndarray  # [P] in their store
     originals: list[LetterboxedImage | None]  # As they were decoded, on the host. None for one that can't be read
@@ -42,91 +46,113 @@ class LoadSettings:
     cache: PhotoCache
 
 
-class PhotoStore:
-    """Photos by index. Given records, it attaches their boxes; given paths, there are none to attach."""
+class Sample(NamedTuple):
+    """One image of a batch."""
 
-    def __init__(self, items: Sequence[LabelledPhoto] | Sequence[Path], loading: LoadSettings) -> None:
-        self.items, self.side, self.device, self._cache = items, loading.side, loading.device, loading.cache
+    image: LetterboxedImage | None = None  # None if its photo can't be read
+    boxes: np.ndarray = np.zeros((0, 4))  # [N, 4] as fractions of the part that is not padding
+    classes: np.ndarray = np.zeros(0, np.int64)
+
+
+class PhotoStore:
+    """Whole photos by index. Labelled ones come with their boxes."""
+
+    def __init__(self, photos: Sequence[LabelledPhoto] | Sequence[Path], loading: LoadSettings) -> None:
+        self.photos, self.side, self.device, self.cache = photos, loading.side, loading.device, loading.cache
         self.skipped: dict[Path, str] = {}
         self._pool = ThreadPoolExecutor(max(1, min(loading.workers, cores())))
-        self._loads: dict[int, Future[LetterboxedImage | None]] = {}
+        self._decoding: dict[int, Future[list[LetterboxedImage]]] = {}  # By the photo's index
         self._kept: set[int] = set()
+        self._kept_bytes = 0
+        self._lock = threading.RLock()
 
     def __len__(self) -> int:
-        return len(self.items)
+        return len(self.photos)
+
+    def file(self, index: int) -> Path:
+        return photo_file(self.photos[index])
+
+    def source(self, index: int) -> Path | Crop:
+        """What a foundation model is to embed."""
+        return self.file(index)
 
     def request(self, indexes: np.ndarray) -> None:
-        """Start decoding photos that will be wanted soon."""
-        for index in indexes.tolist():
-            if index not in self._loads:
-                self._loads[index] = self._pool.submit(self._decode, index)
+        """Start decoding what will be wanted soon."""
+        self._request_photos(indexes.tolist())
 
-    def _decoded(self, indexes: np.ndarray) -> list[LetterboxedImage | None]:
-        """None stands for a photo that can't be read, which is listed in `skipped`."""
-        self.request(indexes)
-        loaded = [self._loads[index].result() for index in indexes.tolist()]
-        for index in set(indexes.tolist()) - self._kept:
-            if len(self._kept) * self.side**2 * 3 < MEMORY_BUDGET:
-                self._kept.add(index)
-            else:
-                del self._loads[index]
-        if len(self.skipped) == len(self.items):
-            raise UserError(f"None of these {len(self.items)} photos can be read. {next(iter(self.skipped.values()))}")
-        return loaded
+    def load(self, indexes: np.ndarray, rng: np.random.Generator | None = None) -> PhotoBatch:
+        """As one batch. An unreadable photo is all padding, without boxes. `rng` places random windows."""
+        samples = self._samples(indexes, rng)
+        shape = (len(samples), self.side, self.side, 3)
+        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
+        windows = np.zeros((len(samples), 4))
+        for place, (image, _, _) in enumerate(samples):
+            pixels.numpy()[place] = image.pixels if image else GREY
+            windows[place] = image.window if image else 0
+        images, fractions, classes = zip(*samples, strict=True)
+        owner = image_indexes(classes)
+        boxes = np.concatenate(fractions) * np.tile(sides(windows[owner]), 2) + np.tile(windows[owner, :2], 2)
+        targets = Targets.from_labels(owner, boxes, np.concatenate(classes))
+        on_device = pixels.to(self.device, non_blocking=True)
+        return PhotoBatch(on_device, windows, targets, indexes, list(images), np.zeros(len(samples), bool))
 
-    def load(self, indexes: np.ndarray) -> PhotoBatch:
-        """These photos as one batch. An unreadable one is an empty window without boxes."""
-        loaded = self._decoded(indexes)
-        shape = (len(loaded), self.side, self.side, 3)
-        batch = torch.empty(shape, dtype=torch.uint8, pin_memory=self.device.type == "cuda")
-        pixels = batch.numpy()
-        windows = np.zeros((len(loaded), 4))
-        images, boxes, classes = [np.zeros(0, np.int64)], [np.zeros((0, 4))], [np.zeros(0, np.int64)]
-        for place, (index, photo) in enumerate(zip(indexes, loaded, strict=True)):
-            pixels[place] = photo.pixels if photo else GREY
-            windows[place] = photo.window if photo else 0
-            if photo and isinstance(record := self.items[index], LabelledPhoto):
-                images.append(np.full(len(record.classes), place))
-                boxes.append(record.boxes)
-                classes.append(record.classes)
-        image = np.concatenate(images)
-        corner, size = windows[image, :2], windows[image, 2:] - windows[image, :2]
-        placed = np.concatenate(boxes) * np.tile(size, 2) + np.tile(corner, 2)
-        targets = Targets.from_labels(image, placed, np.concatenate(classes))
-        on_device = batch.to(self.device, non_blocking=True)
-        return PhotoBatch(on_device, windows, targets, indexes, loaded, np.zeros(len(loaded), bool))
+    def labels(self) -> list[np.ndarray]:
+        """The classes of each labelled image's boxes. No pixel is read."""
+        return [photo.classes for photo in self.photos if isinstance(photo, LabelledPhoto)]
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def file(self, index: int) -> Path:
-        return item.image if isinstance(item := self.items[index], LabelledPhoto) else item
+    def _samples(self, indexes: np.ndarray, rng: np.random.Generator | None) -> list[Sample]:
+        samples = []
+        for index, decoded in zip(indexes, self._decoded(indexes.tolist()), strict=True):
+            photo = self.photos[index]
+            if decoded and isinstance(photo, LabelledPhoto):
+                samples.append(Sample(decoded[0], photo.boxes, photo.classes))
+            else:
+                samples.append(Sample(decoded[0] if decoded else None))
+        return samples
 
-    def _decode(self, index: int) -> LetterboxedImage | None:
-        file = self.file(index)
+    def _decode(self, photo: int) -> list[LetterboxedImage]:
+        """What is kept of a photo."""
+        return [self.cache.letterbox(photo_file(self.photos[photo]), (self.side, self.side))]
+
+    def _request_photos(self, photos: Iterable[int]) -> None:
+        with self._lock:
+            for photo in photos:
+                if photo not in self._decoding:
+                    self._decoding[photo] = self._pool.submit(self._decode_or_skip, photo)
+
+    def _decoded(self, photos: list[int]) -> list[list[LetterboxedImage]]:
+        """A photo that can't be read gives nothing, and is listed in `skipped`."""
+        with self._lock:
+            self._request_photos(photos)
+            decoded = {photo: self._decoding[photo].result() for photo in photos}
+            for photo in decoded.keys() - self._kept:
+                if self._kept_bytes < MEMORY_BUDGET:
+                    self._kept.add(photo)
+                    self._kept_bytes += sum(image.pixels.nbytes for image in decoded[photo])
+                else:
+                    del self._decoding[photo]
+        self.check_readable()
+        return [decoded[photo] for photo in photos]
+
+    def check_readable(self) -> None:
+        if len(self.skipped) == len(self.photos):
+            raise UserError(f"None of these {len(self.photos)} photos can be read. {next(iter(self.skipped.values()))}")
+
+    def _decode_or_skip(self, photo: int) -> list[LetterboxedImage]:
         try:
-            return self._cache.letterbox(file, self.side)
+            return self._decode(photo)
         except UserError as error:
-            if file not in self.skipped:
-                self.skipped[file] = str(error)
-                warn(f"Skipping a photo. {error}")
-            return None
+            self.skip(photo, error)
+            return []
+
+    def skip(self, photo: int, error: UserError) -> None:
+        if (file := photo_file(self.photos[photo])) not in self.skipped:
+            self.skipped[file] = str(error)
+            warn(f"Skipping a photo. {error}")
 
 
-class ShuffledOrder:
-    """An endless seeded order of a pool, one shuffled pass after another, that can be read from any position."""
-
-    def __init__(self, size: int, seed: Sequence[int]) -> None:
-        self.size, self.seed = size, seed
-        self._passes: dict[int, np.ndarray] = {}
-
-    def at(self, start: int, count: int) -> np.ndarray:
-        first, last = start // self.size, (start + count - 1) // self.size
-        self._passes = {number: order for number, order in self._passes.items() if number >= first - 1}
-        for number in range(first, last + 1):
-            if number not in self._passes:
-                self._passes[number] = np.random.default_rng([*self.seed, number]).permutation(self.size)
-        joined = (
-            self._passes[first] if first == last else np.concatenate([self._passes[n] for n in range(first, last + 1)])
-        )
-        return joined[start - first * self.size :][:count]
+def photo_file(photo: LabelledPhoto | Path) -> Path:
+    return photo.image if isinstance(photo, LabelledPhoto) else photo

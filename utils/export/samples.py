@@ -59,7 +59,7 @@ class _InputSampler:
     batch_size = concurrency = 1
 
     def __init__(self, info: ModelInfo, count: int) -> None:
-        self.info = replace(info, batch=None, layout="yolov5")
+        self.info = replace(info, batch=1, layout="yolov5")
         self.kept: list[np.ndarray] = []
         self._count, self._seen, self._rng = count, 0, np.random.default_rng(0)
 

@@ -41,8 +41,8 @@ class PhotoCache:
         self._started = time.time()
         self._lock = threading.Lock()
 
-    def letterbox(self, file: Path, side: int) -> LetterboxedImage:
-        shape, entry = (side, side), self.entry(file, str(side), WORTH_KEEPING)
+    def letterbox(self, file: Path, shape: tuple[int, int]) -> LetterboxedImage:
+        entry = self.entry(file, str(shape), WORTH_KEEPING)
         if kept := self.read(entry, _picture):
             return letterbox(kept, shape)
         fitted = letterbox(read_image(file, shape), shape)

@@ -21,6 +21,13 @@ class LetterboxedImage:
         fractions = (boxes - (left, top, left, top)) / ((right - left, bottom - top) * 2)
         return (fractions.clip(0, 1) * (self.size * 2)).astype(np.float32)
 
+    def trimmed(self, stride: int) -> "LetterboxedImage":
+        """Without the padding that fills whole cells of this stride."""
+        left, top, right, bottom = self.window
+        x, y = left - left % stride, top - top % stride
+        pixels = self.pixels[y : bottom + -bottom % stride, x : right + -right % stride]
+        return LetterboxedImage(pixels, (left - x, top - y, right - x, bottom - y), self.size)
+
 
 def letterbox(picture: DecodedImage, shape: tuple[int, int]) -> LetterboxedImage:
     """Scale to fit a height and width, and centre on grey. An odd pixel goes to the bottom or right."""

@@ -83,16 +83,22 @@ class Detector:
         return [next(found) if isinstance(item, LetterboxedImage) else item for item in batch]
 
     def _preprocess(self, image: object) -> LetterboxedImage:
-        return letterbox(decode_any(image, self.shape), self.shape)
+        fitted, info = letterbox(decode_any(image, self.shape), self.shape), self.backend.info
+        # A model that learnt from windows doesn't expect a photo's padding, and is faster without it.
+        return fitted.trimmed(info.stride) if info.notes.window and not info.fixed else fitted
 
     def _try_preprocess(self, image: object) -> LetterboxedImage | UserError:
         return result_or_error(self._preprocess, image)
 
     def _detect(self, batch: list[LetterboxedImage]) -> list[Detections]:
-        if not batch:
-            return []
-        outputs = predict(self.backend, np.stack([item.pixels for item in batch]))
-        return [postprocess(rows, item, self.names, self.nms) for item, rows in zip(batch, outputs, strict=True)]
+        detections = []
+        for _, group in itertools.groupby(batch, lambda item: item.pixels.shape):
+            items = list(group)
+            outputs = predict(self.backend, np.stack([item.pixels for item in items]))
+            detections += [
+                postprocess(rows, item, self.names, self.nms) for item, rows in zip(items, outputs, strict=True)
+            ]
+        return detections
 
 
 def is_batch(images: object) -> bool:

@@ -29,7 +29,7 @@ def embed_plants(
     maps = Embedder(DEFAULT_MODEL, side, select_device(device), cache).reduced(photos)
 
     def look(photo: Path) -> tuple[LetterboxedImage, np.ndarray]:
-        fitted = cache.letterbox(photo, side)
+        fitted = cache.letterbox(photo, (side, side))
         return fitted, GreenMap(fitted).components(PATCHES)[0][:MAX_PLANTS]
 
     parts, detections = [], {}

@@ -135,7 +135,7 @@ class PickJob:
             say("Then export the labels, and add that file to `labels:` in your dataset's YAML.")
             return
         say(f"Then export the labels, and save them in {folder} as labels.json (Label Studio) or labels.xml (CVAT).")
-        size = () if self.imgsz == DEFAULT_IMGSZ else ("--imgsz", self.imgsz)
+        size = ("--imgsz", self.options.imgsz) if self.options.imgsz else ()
         say(f"Next: {command('train_ssod', '--data', folder / 'data.yaml', *size)}")
 
     def _extract_frames(self) -> None:

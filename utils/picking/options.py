@@ -21,7 +21,7 @@ class PickOptions:
     crops: tuple[str, ...] | None = option(None, "the classes that are crops, and are not to be sprayed", nargs="*")
     imgsz: int | None = option(
         None,
-        "the size you will train at, so that cached features are reused (default: the model's, or 640)",
+        "the size to look at photos at. Training at that size reuses the features (default: the model's, or 640)",
         "--img",
         "--img-size",
         type=SIDE,

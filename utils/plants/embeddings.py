@@ -4,10 +4,10 @@ import itertools
 import math
 import threading
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from weedling.utils.data.splits.holdout import shuffle_key
 from weedling.utils.devices import training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.cache import PhotoCache
-from weedling.utils.imaging.decoding import read_image
+from weedling.utils.imaging.decoding import DecodedImage, read_image
 from weedling.utils.imaging.letterbox import letterbox
 from weedling.utils.parallel import batched, threaded_map
 
@@ -33,13 +33,21 @@ FITTED_PHOTOS = 128
 MAX_PHOTOS = 4000  # Of a pool, that get features
 
 
+class Crop(NamedTuple):
+    """A part of a photo."""
+
+    file: Path
+    name: str  # Tells it from the photo's other parts
+    read: Callable[[], DecodedImage]
+
+
 class Embedder:
     def __init__(self, name: str, side: int, device: torch.device, cache: PhotoCache) -> None:
         self.name, self.device, self.cache = name, device, cache
         self.cells = int(np.clip(side // CELL, 8, MAX_CELLS))
         self._loading = threading.Lock()
 
-    def reduced(self, photos: Sequence[Path], seconds: float = math.inf) -> np.ndarray:
+    def reduced(self, photos: Sequence[Path | Crop], seconds: float = math.inf) -> np.ndarray:
         """Features [P, G, G, WIDTH] of the first letterboxed photos, as many as there is time for, in half precision.
 
         They are principal components, fitted to the first few. Padding, and a photo that can't be read, are 0.
@@ -57,9 +65,9 @@ class Embedder:
                 result[index, ..., : basis.shape[1]] = (each - mean) @ basis * each.any(2, keepdim=True)
         return result[:count].numpy()
 
-    def _maps(self, photos: Sequence[Path]) -> Iterator[Tensor]:
+    def _maps(self, photos: Sequence[Path | Crop]) -> Iterator[Tensor]:
         """Each photo's features [G, G, D], from the cache or else into it."""
-        entries = [self.cache.entry(photo, f"{self.name} {self.cells}") for photo in photos]
+        entries = [self._cache_entry(photo) for photo in photos]
         if not all(entry and entry.exists() for entry in entries):
             _ = self._network  # Before the threads need its patch size
         loaded = threaded_map(self._load, zip(photos, entries, strict=True))
@@ -71,7 +79,12 @@ class Embedder:
                     self.cache.write(entry, each.shape[2].to_bytes(4, "little") + each.numpy().tobytes())
                 yield each
 
-    def _load(self, job: tuple[Path, Path | None]) -> tuple[Any, Path | None]:
+    def _cache_entry(self, photo: Path | Crop) -> Path | None:
+        if isinstance(photo, Crop):
+            return self.cache.entry(photo.file, f"{self.name} {self.cells} {photo.name}")
+        return self.cache.entry(photo, f"{self.name} {self.cells}")
+
+    def _load(self, job: tuple[Path | Crop, Path | None]) -> tuple[Any, Path | None]:
         """Kept features, or else the pixels and window to compute them from."""
         photo, entry = job
         if (kept := self.cache.read(entry, self._parse)) is not None:
@@ -79,7 +92,7 @@ class Embedder:
         with self._loading:  # After damaged entries, several threads may be the first to need the network.
             size = (self.cells * self._network.patch_embed.patch_size[0],) * 2
         try:
-            fitted = letterbox(read_image(photo, size), size)
+            fitted = letterbox(photo.read() if isinstance(photo, Crop) else read_image(photo, size), size)
         except UserError:  # Whoever wants its pixels reports it.
             return torch.zeros(self.cells, self.cells, 1), entry
         return (fitted.pixels, np.array(fitted.window) * self.cells / size[0]), entry

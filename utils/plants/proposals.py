@@ -19,6 +19,7 @@ MAX_COMPONENTS = 200
 MIN_PROBABILITY = 0.15
 MAX_SCORE = 0.8  # A detector's score is the IoU that it expects, and two labellers' boxes agree no better.
 TRUSTED_AP = (0.1, 0.3)  # Trust rises from 0 to 1 between these
+MIN_TRUST = 0.25  # With less, proposals aren't worth the half of each burn-in step that they take
 MAX_SIDE = 256  # Photos are segmented at half their size, and at most at this
 
 
@@ -70,7 +71,8 @@ class GreenProposer:
         maps = [(GreenMap(photo), boxes) for photo, boxes in labelled]
         self._best = max((_Fit(settings, maps) for settings in SEGMENTATIONS), key=lambda fit: fit.quality)
         self.quality = self._best.quality
-        self.trust = float(np.interp(self.quality, TRUSTED_AP, (0, 1)))
+        trust = float(np.interp(self.quality, TRUSTED_AP, (0, 1)))
+        self.trust = trust if trust >= MIN_TRUST else 0.0
 
     def __call__(self, photo: LetterboxedImage) -> tuple[np.ndarray, np.ndarray]:
         """Boxes [N, 4], and scores that follow the probability that each would have been labelled."""

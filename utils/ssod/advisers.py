@@ -64,7 +64,7 @@ def embed_stores(stores: Sequence[PhotoStore], model: Embedder, most: int, secon
     jobs = [(which, index) for which, own in enumerate(files) for index in sample_by_name(own, most)]
     early = min(FITTED_PHOTOS // 2, len(stores[0]), most)
     jobs[early:] = [jobs[early + place] for place in np.random.default_rng(0).permutation(len(jobs) - early)]
-    maps = model.reduced([files[which][index] for which, index in jobs], seconds)
+    maps = model.reduced([stores[which].source(index) for which, index in jobs], seconds)
     rows = [np.full(len(store), -1) for store in stores]
     for row, (which, index) in enumerate(jobs[: len(maps)]):
         rows[which][index] = row

@@ -17,7 +17,8 @@ from weedling.utils.training.history import History, collapsed, scores
 from weedling.utils.training.loss_targets import TargetGroup
 from weedling.utils.training.objective import Batch, ObjectiveInputs, StepMode, Supervised, named_terms
 
-BURN_IN, SEMI_SUPERVISED = "burn-in", "semi-supervised"
+BURN_IN, SEMI_SUPERVISED, LABELS_ONLY = "burn-in", "semi-supervised", "labels only"
+WITH_TEACHER = 1.3  # The rough cost of a step in which the teacher predicts too
 
 
 class SemiSupervised(Supervised):
@@ -27,10 +28,12 @@ class SemiSupervised(Supervised):
     def __init__(self, setup: ObjectiveInputs) -> None:
         super().__init__(setup)
         self.settings = cast(SemiSupervisedRecipe, setup.recipe).ssod
-        self.unlabelled = self.stream(
-            setup.split.unlabeled, setup.batch_size - self.labelled_count(setup.batch_size), "unlabelled"
+        self.unlabelled = self.loader(
+            self.fixed_store(setup.split.unlabeled),
+            setup.batch_size - self.labelled_count(setup.batch_size),
+            "unlabelled",
         )
-        self.pseudo = PseudoLabeller(setup, self.settings, self.labelled.store, self.unlabelled)
+        self.pseudo = PseudoLabeller(setup, self.settings, self.labelled_store, self.unlabelled)
         self.proposal_weight = self.settings.scout.weight * self.pseudo.scout_trust
         self.mixup = PseudoMixup(self.settings.mixpl.mixup_share)
         if self.settings.domain.enabled:
@@ -54,8 +57,11 @@ class SemiSupervised(Supervised):
     def epoch_steps(cls, split: Split, batch_size: int) -> float:
         return max(len(split.labeled), len(split.unlabeled)) / (batch_size // 2)
 
-    def phase(self, step: int, progress: float) -> str:
-        return BURN_IN if progress < self.settings.burn_in else SEMI_SUPERVISED
+    def phase(self, progress: float) -> str:
+        if progress < self.settings.burn_in:
+            return BURN_IN
+        is_ending = self.settings.labels_only_end and progress >= 1 - self.settings.labels_only_end
+        return LABELS_ONLY if is_ending else SEMI_SUPERVISED
 
     def stage(self, progress: float) -> tuple[float, float]:
         turn = self.settings.burn_in if self.settings.restart else 0
@@ -65,10 +71,22 @@ class SemiSupervised(Supervised):
         adapting = self.settings.domain.enabled and progress < self.settings.burn_in
         return super().mode(progress)._replace(adapting=adapting)
 
+    def step_work(self, progress: float) -> float:
+        phase, batch_size = self.phase(progress), self.setup.batch_size
+        if phase == SEMI_SUPERVISED:
+            return WITH_TEACHER * batch_size
+        return batch_size if phase == BURN_IN and self._burns_in_unlabelled else self.labelled_count(batch_size)
+
+    @property
+    def _burns_in_unlabelled(self) -> bool:
+        return bool(self.proposal_weight or self.settings.domain.enabled)
+
     def batch(self, step: int, progress: float) -> Batch:
-        labelled = self.labelled_views(step)
-        if self.phase(step, progress) == BURN_IN:
+        labelled, phase = self.labelled_views(step), self.phase(progress)
+        if phase == BURN_IN:
             views, groups, weights = self._burn_in_part(step)
+        elif phase == LABELS_ONLY:
+            views, groups, weights = [], [], []
         else:
             views, groups, weights = self._pseudo_labelled_part(step, progress, labelled)
         groups = [TargetGroup.labelled(self.labelled.count, labelled.targets), *groups]
@@ -76,7 +94,7 @@ class SemiSupervised(Supervised):
 
     def _burn_in_part(self, step: int) -> tuple[list[AugmentedBatch], list[TargetGroup], list[float]]:
         """Unlabelled photos get the labelled ones' augmentation, which so gives a domain classifier no clue."""
-        if not (self.proposal_weight or self.settings.domain.enabled):
+        if not self._burns_in_unlabelled:
             return [], [], []
         photos = self.pseudo.with_proposals(self.unlabelled.photos(step))
         views = self.augmented(photos, self.setup.recipe.augment, self.unlabelled.rng(step))

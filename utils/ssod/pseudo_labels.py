@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from weedling.utils.batches.augment import mirror_photos
-from weedling.utils.batches.loader import BatchLoader
+from weedling.utils.batches.loader import WEAK_VIEW, BatchLoader
 from weedling.utils.batches.store import PhotoBatch, PhotoStore
 from weedling.utils.batches.targets import Targets
-from weedling.utils.data.records import class_counts
+from weedling.utils.boxes import IGNORE
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.plants.embeddings import Embedder
 from weedling.utils.ssod.advisers import Labeller, Scout, embed_stores
@@ -40,10 +40,11 @@ class PseudoLabeller:
         self, setup: ObjectiveInputs, settings: SsodSettings, labelled: PhotoStore, unlabelled: BatchLoader
     ) -> None:
         self.settings, self.unlabelled, self.names = settings, unlabelled, setup.student.names
-        records, teacher = setup.split.labeled, settings.teacher
-        density = class_counts(records, len(self.names)) / len(records)
+        labels, teacher = labelled.labels(), settings.teacher
+        classes = np.concatenate(labels)
+        density = np.bincount(classes[classes != IGNORE], minlength=len(self.names)) / len(labels)
         self.thresholds = Thresholds(density, settings.thresholds)
-        self.monitor = TeacherMonitor(self.names, density, max(len(record.classes) for record in records))
+        self.monitor = TeacherMonitor(self.names, density, max(map(len, labels)))
         self.scout = Scout(labelled) if settings.scout.weight or settings.scout.voice else None
         self.scout_trust = self.scout.proposer.trust if self.scout else 0.0
         self.labeller: Labeller | None = None
@@ -105,7 +106,7 @@ class PseudoLabeller:
         return _Pending(step, weak, self.teacher.predict(weak))
 
     def _weak_view(self, step: int) -> PhotoBatch:
-        mirror = self.unlabelled.rng(step, 1).random(self.unlabelled.count) < self.settings.teacher.fliplr
+        mirror = self.unlabelled.rng(step, WEAK_VIEW).random(self.unlabelled.count) < self.settings.teacher.fliplr
         return mirror_photos(self.with_proposals(self.unlabelled.photos(step)), mirror)
 
     def columns(self) -> dict[str, float]:
@@ -149,9 +150,8 @@ class PseudoLabeller:
         self.boxes_used = state["taught"]
         if state["coming"]:
             step, rows = state["coming"]
-            count = len(self.unlabelled.store)
-            # The saved predictions are the first rank's, and of other photos if some tiles can no longer be cut.
-            if IS_FIRST and len(rows) == self.unlabelled.count and state.get("photos", count) == count:
+            # The saved predictions are the first rank's, and of other windows if a photo has been lost since.
+            if IS_FIRST and len(rows) == self.unlabelled.count and state.get("photos") == len(self.unlabelled.store):
                 self._pending = _Pending(step, self._weak_view(step), HostCopy(rows))
             else:
                 self._pending = self._predict(step)

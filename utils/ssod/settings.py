@@ -47,6 +47,7 @@ class ThresholdSettings:
     high_floor: Share
     reliable_ratio: Share
     high_from: Literal["counts", "mixture", "fixed"] = "counts"
+    low_ratio: float = 1
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ class SsodSettings:
     domain: DomainSettings
     mixpl: MixSettings
     restart: bool = False
+    labels_only_end: Share = 0
     scout: ScoutSettings = ScoutSettings()
     labeller: LabellerSettings = LabellerSettings()
 

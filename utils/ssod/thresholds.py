@@ -40,9 +40,8 @@ class Thresholds:
             low, high = self.settings.low, self.settings.high
             if len(ranked):
                 expected = self.density[index] * photos + 1e-9
-                low, high = ranked[
-                    np.minimum([expected, self.settings.reliable_ratio * expected], len(ranked) - 1).astype(int)
-                ]
+                counts = np.array([self.settings.low_ratio, self.settings.reliable_ratio]) * expected
+                low, high = ranked[np.minimum(counts, len(ranked) - 1).astype(int)]
             self.low[index] = max(low, self.settings.low)
             if self.settings.high_from == "counts":
                 self.high[index] = max(high, self.low[index], self.settings.high_floor)

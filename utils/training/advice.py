@@ -60,14 +60,14 @@ def _weak_classes(result: dict[str, Any], plan: Plan) -> str:
 
 def unused_labels(plan: Plan) -> int:
     """How many training photos have labels that --labeled left out."""
-    unlabelled, dataset = set(plan.photos.unlabeled), plan.dataset
+    unlabelled, dataset = set(plan.split.unlabeled), plan.dataset
     return sum(photo in unlabelled and dataset.annotations.has(photo) for photo in dataset.train)
 
 
 def _more_labels(reason: str, plan: Plan, weights: Path, folder: Path) -> Advice:
     if unused := unused_labels(plan):
         return Advice(f"{reason} {unused:,} more photos already have labels: train with a larger --labeled.")
-    if plan.photos.unlabeled:
+    if plan.split.unlabeled:
         return Advice(
             f"{reason} Choose more photos to label:",
             ("pick", "--weights", weights, "--source", _photos_to_pick_from(plan, folder)),

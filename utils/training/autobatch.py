@@ -12,11 +12,11 @@ LARGEST = 128  # More would leave a run with too few steps
 ON_CPU = 16
 
 
-def fitting_batch(model: Model, device: torch.device, dtype: torch.dtype) -> int:
+def fitting_batch(model: Model, side: int, device: torch.device, dtype: torch.dtype) -> int:
     """An even number, from the memory that two small batches take."""
     if device.type != "cuda":
         return ON_CPU
-    probe, side, peaks = copy.deepcopy(model).to(device).train(), model.imgsz * model.scale, []
+    probe, peaks = copy.deepcopy(model).to(device).train(), []
     for count in (1, 2):
         torch.cuda.reset_peak_memory_stats(device)
         with autocast(device, dtype):

@@ -29,8 +29,8 @@ def score_previous(folder: Path, plan: Plan) -> None:
         return
     try:
         for weights, photos in _earlier_models(plan):
-            if _precedes(photos, plan.photos.photos):
-                records = _records(plan, plan.photos.photos.val - photos.trained)
+            if _precedes(photos, plan.split.photos):
+                records = _records(plan, plan.split.photos.val - photos.trained)
                 figures = evaluate_weights(weights, records, plan).figures
                 scored = PhotoSets(val=fingerprints(record.image for record in records)).note()["val"]
                 shown = str(weights.relative_to(Path.cwd()) if weights.is_relative_to(Path.cwd()) else weights)
@@ -75,8 +75,8 @@ def _precedes(before: PhotoSets, now: PhotoSets) -> bool:
 
 
 def _records(plan: Plan, known: frozenset[int]) -> list[LabelledPhoto]:
-    photos = set(filter_by_fingerprint([record.image for record in plan.photos.val], known))
-    return [record for record in plan.photos.val if record.image in photos]
+    photos = set(filter_by_fingerprint([record.image for record in plan.split.val], known))
+    return [record for record in plan.split.val if record.image in photos]
 
 
 def evaluate_weights(weights: Path, records: list[LabelledPhoto], plan: Plan) -> Evaluation:

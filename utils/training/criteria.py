@@ -33,12 +33,12 @@ class Criterion(Protocol):
 class AnchorCriterion:
     """YOLOv5's. Each term is a mean within a level and a group, summed over levels and multiplied by its gain."""
 
-    def __init__(self, model: Model, gains: LossSettings) -> None:
-        self.matcher = AnchorMatcher(model, gains.anchor_t)
+    def __init__(self, model: Model, gains: LossSettings, side: int) -> None:
+        self.matcher = AnchorMatcher(model, side, gains.anchor_t)
         self.class_count, self.gamma = len(model.names), gains.focal
         levels, sizes = len(model.head.strides), self.matcher.grid.sizes
         class_gain = gains.cls * self.class_count / 80 if self.class_count > 1 else 0
-        scaled = np.array([gains.box, gains.obj * (model.imgsz / 640) ** 2, class_gain])
+        scaled = np.array([gains.box, gains.obj * (side / model.scale / 640) ** 2, class_gain])
         self.gains = upload(scaled * 3 / levels, self.matcher.device)
         balance = np.array([4, 1, 0.4] if levels == 3 else 4 / 4.0 ** np.arange(levels))
         self.prior_weights = upload(np.repeat(balance / sizes, sizes), self.matcher.device)
@@ -62,9 +62,9 @@ class DynamicCriterion:
     A head without objectness has quality focal loss on each class's score in place of the last two.
     """
 
-    def __init__(self, model: Model, gains: LossSettings) -> None:
+    def __init__(self, model: Model, gains: LossSettings, side: int) -> None:
         own = gains.dynamic
-        self.matcher = DynamicMatcher(model, soft_cost if own.cost == "soft" else focal_cost)
+        self.matcher = DynamicMatcher(model, side, soft_cost if own.cost == "soft" else focal_cost)
         self.class_count, self.gamma, self.has_objectness = len(model.names), gains.focal, model.head.has_objectness
         class_gain = own.cls if self.class_count > 1 else 0
         self.gains = upload(np.array([own.box, own.obj, class_gain], float), self.matcher.device)
@@ -93,11 +93,14 @@ class DynamicCriterion:
         return torch.stack([box_term, by_image @ in_group, class_term], 1) / normaliser[:, None] * self.gains
 
 
-def build_criterion(model: Model, gains: LossSettings) -> Criterion:
-    """A head without anchors can only be assigned dynamically, and a guidance head has no other use."""
+def build_criterion(model: Model, gains: LossSettings, side: int) -> Criterion:
+    """A head without anchors can only be assigned dynamically, and a guidance head has no other use.
+
+    `side` is that of the square images, in the network's input pixels.
+    """
     if gains.dynamic.enabled or gains.dynamic.guide.enabled or not model.head.anchored:
-        return DynamicCriterion(model, gains)
-    return AnchorCriterion(model, gains)
+        return DynamicCriterion(model, gains, side)
+    return AnchorCriterion(model, gains, side)
 
 
 def _scatter_max(like: Tensor, indexes: Tensor, values: Tensor) -> Tensor:

@@ -9,37 +9,38 @@ import numpy as np
 from weedling.utils.console import say
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
-from weedling.utils.training.ranks import WORLD
 from weedling.utils.training.schedule import FINISHING_SECONDS, RunClock
 
 WARM_UP_STEPS = 3  # These are slow: they allocate memory, record CUDA graphs and save pictures.
 FIRST_STEPS, FIRST_SECONDS = 4, 3  # Timed before the first estimate
 RECENT_STEPS = 100
-# Work is counted in images trained on. These two are rough, and matter only until the real thing has been timed.
-WITH_TEACHER = 1.4  # An image of a step in which a teacher predicts too
-VALIDATION_PHOTO = 0.5
+VALIDATION_WORK = 0.5  # Of training on as many pixels. It matters only until a validation has been timed.
 
 
 class TimeEstimate:
-    """A run with --minutes needs none, since its clock knows."""
+    """Work is counted in images trained on. A run with --minutes needs no estimate, since its clock knows."""
 
-    def __init__(self, objective: Supervised, clock: RunClock, validations: int, options: TrainOptions) -> None:
+    def __init__(
+        self, objective: Supervised, clock: RunClock, validations: int, validation_images: float, options: TrainOptions
+    ) -> None:
+        """`validation_images` is the size of the validation set, in training images."""
+        self._validation_work = VALIDATION_WORK * validation_images
         self.objective, self.clock, self.validations, self.options = objective, clock, validations, options
         self.validation_seconds: float | None = None  # Of the latest one
         self._baseline_follows = options.with_baseline and objective.uses_unlabeled
         self._announced = options.with_baseline and not objective.uses_unlabeled  # It was in the whole run's time.
         self._recent: deque[tuple[float, float]] = deque(maxlen=RECENT_STEPS)  # Each step's seconds and work
-        self._steps_seen = self._images = 0
+        self._steps_seen = 0
         self._step_began = 0.0
 
     def begin_step(self) -> None:
         self._step_began = time.monotonic()
 
-    def end_step(self, images: int) -> None:
-        """Call it before the clock ticks. `images` are this process's. Prints the first estimate when there is one."""
-        self._steps_seen, self._images = self._steps_seen + 1, WORLD * images
+    def end_step(self) -> None:
+        """Call it before the clock ticks. Prints the first estimate when there is one."""
+        self._steps_seen += 1
         if self._steps_seen > WARM_UP_STEPS:
-            self._recent.append((time.monotonic() - self._step_began, self._step_work(self.clock.progress)))
+            self._recent.append((time.monotonic() - self._step_began, self.objective.step_work(self.clock.progress)))
         if self._announced or self.options.minutes or len(self._recent) < FIRST_STEPS:
             return
         if len(self._recent) == RECENT_STEPS or sum(seconds for seconds, _ in self._recent) >= FIRST_SECONDS:
@@ -54,19 +55,12 @@ class TimeEstimate:
         seconds, work = np.sum(self._recent, 0)
         rate, share_left = seconds / work, 1 - clock.progress
         ahead = clock.progress + share_left * (np.arange(100) + 0.5) / 100
-        work_left = share_left * clock.steps * np.mean([self._step_work(progress) for progress in ahead])
+        work_left = share_left * clock.steps * np.mean([self.objective.step_work(progress) for progress in ahead])
         validations = np.ceil(share_left * self.validations - 1e-9)
         if self._baseline_follows:
             work_left, validations = work_left + clock.steps * batch_size, validations + self.validations
-        validation = self.validation_seconds or rate * VALIDATION_PHOTO * len(self.objective.setup.split.val)
+        validation = self.validation_seconds or rate * self._validation_work
         return float(rate * work_left + validations * validation + FINISHING_SECONDS)
-
-    def _step_work(self, progress: float) -> float:
-        """A method that uses unlabelled photos has a teacher in its last phase."""
-        objective, step = self.objective, self.clock.step
-        if objective.uses_unlabeled and objective.phase(step, progress) == objective.phase(step, 1):
-            return WITH_TEACHER * self.options.batch_size
-        return self._images
 
     def _announce(self, seconds: float) -> None:
         end = datetime.now() + timedelta(seconds=seconds)

@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from weedling.utils.errors import UserError
 
-TILES = ".tiles"  # While the run lasts
+TILES = ".tiles"  # Where Weedling 0.1.0 kept an unfinished run's tiles
 REPLACED = ".replaced"  # The files of the run that --exist-ok replaced, until the new one has finished
 RUN_FILES = (
     *("opt.yaml", "hyp.yaml", "summary.json", "report.html", "results.csv", "results.png", "baseline"),

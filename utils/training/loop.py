@@ -20,6 +20,7 @@ from weedling.utils.devices import upload
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation
 from weedling.utils.training import ranks
+from weedling.utils.training.calibration import calibrate
 from weedling.utils.training.cuda_graph import GraphedFunction, HostCopy, side_stream
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.estimate import TimeEstimate, duration
@@ -60,7 +61,7 @@ class Loop:
         self.folder, self.estimate = folder, estimate
         self.student = setup.student
         self.optimiser_step = OptimiserStep(setup, objective.extra, average)
-        self.validator = Validator(setup.split.val, objective.criterion, setup.loading)
+        self.validator = Validator(setup)
         self.history = History(pacing.doubtful)
         self.refused = self._refused_in_a_row = 0
         self.evaluation: Evaluation | None = None  # Of best.pt, if this process validated it
@@ -69,7 +70,6 @@ class Loop:
         self._aside = side_stream(objective.device)
         self._loss = ranks.synchronised(objective.loss, self.student)
         self._term_names: list[str] = []
-        self._step_images = 0
         self._unsettled: tuple[int, list[str], HostCopy] | None = None
 
     def run(self) -> None:
@@ -79,14 +79,14 @@ class Loop:
         bar = progress(None, "training", total=clock.steps, initial=clock.step, unit="step", bar_format=layout)
         with _deferred_signals() as signals, bar:
             while clock.progress < 1:
-                before, phase = clock.progress, self.objective.phase(clock.step, clock.progress)
+                before, phase = clock.progress, self.objective.phase(clock.progress)
                 stage = self.objective.stage(before)
                 if clock.enter(stage[0]):
                     self._restart()
                 rate = learning_rate(self.optimiser_step.settings, *clock.within(*stage))
                 self.estimate.begin_step()
                 self.step(rate)
-                self.estimate.end_step(self._step_images)
+                self.estimate.end_step()
                 clock.tick()
                 if not clock.steps:
                     bar.set_description(f"training, {clock.progress:.0%}", refresh=False)
@@ -110,7 +110,7 @@ class Loop:
         clock, rounds = self.clock, self.pacing.validations
         self._keep_epoch()
         due = int(clock.progress * rounds + 1e-9) > int(before * rounds + 1e-9)
-        if (due and clock.may_validate) or self.objective.phase(clock.step, clock.progress) != phase:
+        if (due and clock.may_validate) or self.objective.phase(clock.progress) != phase:
             self._validate(phase, rate)
             self.save()
         elif time.monotonic() - self._saved_at > SAVE_SECONDS:
@@ -124,7 +124,7 @@ class Loop:
             rates = upload(np.array([rate, self.average.rate(step)]), self.objective.device)
             outcome = self._learn(rates, images, weights, *targets, targets_type=type(targets), mode=mode)
         self._settle()
-        self._unsettled, self._step_images = (step, self._term_names, outcome), len(images)
+        self._unsettled = step, self._term_names, outcome
 
     def _learn_once(
         self, rates: Tensor, images: Tensor, weights: Tensor, *targets: Tensor, targets_type: type, mode: StepMode
@@ -158,6 +158,8 @@ class Loop:
     def _validate(self, phase: str, rate: float) -> None:
         self._settle()
         started, step = time.monotonic(), self.clock.step
+        if self.objective.setup.recipe.calibrate_boxes:
+            calibrate(self.average.model, self.objective.labelled_store)
         evaluation, scored = self._score() if self.validator.can_score else (None, {})
         columns = self.objective.columns()
         position = {"epoch": int((step - 1) / self.pacing.epoch_steps), "step": step, "phase": phase}

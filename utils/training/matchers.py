@@ -38,9 +38,9 @@ class _BatchBoxes:
 class Matcher:
     """What the two share: ignored regions, and padding."""
 
-    def __init__(self, model: Model, capacity: int) -> None:
+    def __init__(self, model: Model, side: int, capacity: int) -> None:
         self.head, self.device = model.head, model.head.anchors.device
-        self.grid = PriorGrid(model.head.anchors.cpu().numpy(), model.head.strides, model.imgsz * model.scale)
+        self.grid = PriorGrid(model.head.anchors.cpu().numpy(), model.head.strides, side)
         # A CUDA graph is replayed only while its inputs' shapes stay the same, so these never shrink.
         self._capacity, self._has_ignored = capacity, False
 
@@ -86,8 +86,8 @@ class Matcher:
 class AnchorMatcher(Matcher):
     """YOLOv5's: a box gets every anchor within `max_ratio` times its size, at its cell and the two nearest."""
 
-    def __init__(self, model: Model, max_ratio: float) -> None:
-        super().__init__(model, capacity=2048)
+    def __init__(self, model: Model, side: int, max_ratio: float) -> None:
+        super().__init__(model, side, capacity=2048)
         self.max_ratio = max_ratio
 
     def prepare(self, groups: Sequence[TargetGroup]) -> AnchorTargets:
@@ -117,8 +117,8 @@ class DynamicMatcher(Matcher):
     It gets as many as its 13 best IoUs add up to. A prior that several boxes want goes to the one that it costs least.
     """
 
-    def __init__(self, model: Model, cost: Callable[[Tensor, Tensor], Tensor]) -> None:
-        super().__init__(model, capacity=64)
+    def __init__(self, model: Model, side: int, cost: Callable[[Tensor, Tensor], Tensor]) -> None:
+        super().__init__(model, side, capacity=64)
         self.cost = cost
         self._prior_table = model.head.prior_table([(cells, cells) for cells in self.grid.cells])[0]
 

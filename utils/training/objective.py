@@ -1,6 +1,7 @@
 """What a step minimises. The loop is the same for every method; the objective is what differs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, cast
@@ -16,7 +17,9 @@ from weedling.utils.batches.loader import BatchLoader, mosaic_indexes
 from weedling.utils.batches.pasting import Paster
 from weedling.utils.batches.pictures import save_batches
 from weedling.utils.batches.store import LoadSettings, PhotoBatch, PhotoStore
+from weedling.utils.batches.windows import GridWindows, RandomWindows, Scaling
 from weedling.utils.console import RANK
+from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.splits.split import Split
 from weedling.utils.devices import autocast, upload
 from weedling.utils.errors import UserError
@@ -43,6 +46,7 @@ class ObjectiveInputs:
     loading: LoadSettings
     pictures: Path | None  # Where pictures of batches go
     seconds: float  # That it may spend on getting ready
+    scaling: Scaling | None = None  # Of the photos, if it trains on windows of them
 
 
 class StepMode(NamedTuple):
@@ -69,13 +73,18 @@ class Supervised:
         self.setup = setup
         self.student = setup.student
         self.device = setup.student.head.anchors.device
-        self.criterion = build_criterion(setup.student, setup.recipe.loss)
+        self.criterion = build_criterion(setup.student, setup.recipe.loss, setup.loading.side)
         self.extra = nn.ModuleDict()  # Trained beside the student, and left out of the detector
         self.guidance = setup.recipe.loss.dynamic.guide
         if self.guidance.enabled:
             self.extra["guide"] = GuidanceHead(self.student).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.stores: list[PhotoStore] = []
-        self.labelled = self.stream(setup.split.labeled, self.labelled_count(setup.batch_size), "labelled")
+        # The advisers and pasting read this. Training does too, unless it draws random windows.
+        self.labelled_store = training_store = self.fixed_store(setup.split.labeled)
+        if setup.scaling:
+            training_store = RandomWindows(setup.split.labeled, setup.loading, setup.scaling)
+            self.stores.append(training_store)
+        self.labelled = self.loader(training_store, self.labelled_count(setup.batch_size), "labelled")
 
     @classmethod
     def check(cls, split: Split, batch_size: int) -> None:
@@ -89,13 +98,17 @@ class Supervised:
     def epoch_steps(cls, split: Split, batch_size: int) -> float:
         return len(split.labeled) / batch_size
 
-    def phase(self, step: int, progress: float) -> str:
+    def phase(self, progress: float) -> str:
         """The run is validated whenever this changes."""
         return "supervised"
 
     def stage(self, progress: float) -> tuple[float, float]:
         """Where the stage that holds this progress begins and ends. Each is trained as a run of its own would be."""
         return 0, 1
+
+    def step_work(self, progress: float) -> float:
+        """About what a step costs, in images trained on."""
+        return self.setup.batch_size
 
     def batch(self, step: int, progress: float) -> Batch:
         """What the step learns from."""
@@ -108,7 +121,7 @@ class Supervised:
         return StepMode(guide_attached=self.guidance.enabled and progress < self.guidance.attached)
 
     def loss(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        """The loss, summed over the labelled images, and the terms to log. It runs under `Replay`, by its rules."""
+        """The loss, summed over the labelled images, and the terms to log. It must keep `GraphedFunction`'s rules."""
         _, terms = self.forward(batch)
         return batch.weights @ terms.sum(1), named_terms("train/", terms[0])
 
@@ -126,24 +139,31 @@ class Supervised:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.extra.load_state_dict(state["extra"])
 
-    def stream(self, items: Any, count: int, name: str) -> BatchLoader:
-        """This rank's share of `count` photos a step."""
+    def loader(self, store: PhotoStore, count: int, name: str) -> BatchLoader:
+        """This rank's share of `count` images a step."""
         if count % WORLD:
             raise UserError(f"--batch-size gives {count} {name} images a step, which {WORLD} processes can't share.")
-        self.stores.append(PhotoStore(items, self.setup.loading))
-        return BatchLoader(self.stores[-1], count // WORLD, self.setup.seed, name, (RANK, WORLD))
+        return BatchLoader(store, count // WORLD, self.setup.seed, name, (RANK, WORLD))
+
+    def fixed_store(self, photos: Sequence[LabelledPhoto] | Sequence[Path]) -> PhotoStore:
+        """One whose images are the same every time: the whole photos, or a grid of windows."""
+        loading, scaling = self.setup.loading, self.setup.scaling
+        self.stores.append(GridWindows(photos, loading, scaling) if scaling else PhotoStore(photos, loading))
+        return self.stores[-1]
 
     def labelled_views(self, step: int) -> AugmentedBatch:
         return self.augmented(self.labelled.photos(step), self.setup.recipe.augment, self.labelled.rng(step))
 
     def augmented(self, photos: PhotoBatch, settings: AugmentSettings, rng: np.random.Generator) -> AugmentedBatch:
+        if self.setup.scaling:  # Among small plants, size is a cue: a larger one is often not what was labelled.
+            settings = replace(settings, close_up=0)
         if settings.paste:
-            photos = self._paster(photos, settings.paste, rng)
+            photos = self._paster(photos, settings.paste, rng, settings.paste_rotate)
         return augment_batch(photos, mosaic_indexes(len(photos.pixels), rng), settings, rng)
 
     @cached_property
     def _paster(self) -> Paster:
-        return Paster(self.labelled.store, len(self.student.names))
+        return Paster(self.labelled_store, len(self.student.names))
 
     def collate(
         self, views: list[AugmentedBatch], groups: list[TargetGroup], weights: list[float], step: int, mode: StepMode

@@ -39,14 +39,21 @@ class TrainOptions:
         nargs="+",
     )
     imgsz: int | None = option(
-        None, "side of the base scale, in pixels (default: that of --weights, or 640)", "--img", "--img-size", type=SIDE
+        None,
+        "side of the base scale, in pixels (default: that of --weights, or to suit the plants)",
+        "--img",
+        "--img-size",
+        type=SIDE,
     )
     tile: int | None = option(
         None,
-        "learn from overlapping tiles of this many photo pixels, or with no number, at full resolution",
+        "resize this many photo pixels to --imgsz, or with no number none, and detect in such tiles",
         type=TILE,
         nargs="?",
         const=0,
+    )
+    window: int | None = option(
+        None, "train on square windows of this side, at the scale of --imgsz (default: to suit the plants)", type=SIDE
     )
     no_tile: bool = option(False, "learn from whole photos, though --weights learnt from tiles")
     steps: int | None = option(None, "length in optimiser steps (default: to suit the data)", type=COUNT)

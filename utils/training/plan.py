@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 
 from weedling.models.checkpoint import load_model
 from weedling.models.metadata import TrainingNotes
 from weedling.models.releases import find_weights
 from weedling.models.yolo import DEFAULT_CONFIG, Model, has_timm_backbone, read_config
-from weedling.utils.batches.tiling import Tiling
+from weedling.utils.console import say
 from weedling.utils.data.audit import photo_side, plant_sizes
 from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.records import ONE_CLASS, as_one_class, class_counts
@@ -24,6 +25,7 @@ from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.photo_sets import run_photos
 from weedling.utils.data.splits.split import Split, saved_split, split_dataset
 from weedling.utils.data.synthetic import demo_field
+from weedling.utils.devices import training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_atomic
 from weedling.utils.inference.class_choices import crop_classes
@@ -31,10 +33,14 @@ from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions, script_of
 from weedling.utils.training.recipe import Recipe, read_recipe
 from weedling.utils.training.recipe_parsing import parse_settings
+from weedling.utils.training.sizing import STEP, TILE_INPUT, choose_sizing
 from weedling.utils.training.starting_model import TIMM_WEIGHTS
 from weedling.utils.yamls import read_yaml
 
 DEMO = {"weights": "", "imgsz": 128, "labeled": "10%", "recipe": "demo"}
+YOLOV5_IMGSZ = 640  # In a checkpoint from elsewhere, this says nothing of the plants.
+USUAL_STEP_PIXELS = 16 * 256**2
+BF16_SPEED = 2  # Of a CPU that has instructions for it, against FP32
 
 
 @dataclass(frozen=True)
@@ -44,11 +50,6 @@ class Plan:
     dataset: Dataset
     split: Split
     findings: Sequence[str] = ()  # Warnings about the data
-    untiled: Split | None = None  # The whole photos, once `split` is of their tiles
-
-    @property
-    def photos(self) -> Split:
-        return self.untiled or self.split
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -65,19 +66,38 @@ class Plan:
         assert self.options.imgsz
         tile = self.options.tile
         return (
-            round(self.options.imgsz * (photo_side(self.photos.labeled) or tile) / tile) if tile else self.options.imgsz
+            round(self.options.imgsz * (photo_side(self.split.labeled) or tile) / tile) if tile else self.options.imgsz
         )
+
+    @property
+    def window(self) -> int:
+        """The side of the images that are trained on, at the base scale."""
+        assert self.options.imgsz
+        return min(self.options.window or self.options.imgsz, self.options.imgsz)
+
+    @property
+    def uses_windows(self) -> bool:
+        return bool(self.options.tile) or self.window != self.options.imgsz
+
+    @property
+    def windows_per_photo(self) -> float:
+        return max(1, (self.seen_side / self.window) ** 2) if self.uses_windows else 1
+
+    def epoch_steps(self, method: type[Supervised], batch_size: int) -> float:
+        """The steps in which about as much ground is seen as the photos show, were they square."""
+        return self.windows_per_photo * method.epoch_steps(self.split, batch_size)
 
     @property
     def notes(self) -> TrainingNotes:
         """What the model is to remember of its training."""
-        side = photo_side(self.photos.labeled)
-        sizes = np.sqrt(plant_sizes(self.photos.labeled, side or 0).prod(1))
+        side = photo_side(self.split.labeled)
+        sizes = np.sqrt(plant_sizes(self.split.labeled, side or 0).prod(1))
         return TrainingNotes(
             tile=self.options.tile or side,
             tiled=bool(self.options.tile),
             crops=self.crops,
             plant_sizes=tuple(np.percentile(sizes, (10, 50, 90)).round(1).tolist()) if len(sizes) else None,
+            window=self.window if self.uses_windows else None,
             photos=self.split.photos.note(),
         )
 
@@ -111,7 +131,19 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         raise UserError(f"The {len(split.labeled)} labelled photos hold no box. Label more, or try another --fold.")
     if not (dataset.own_split or class_counts(split.val, len(dataset.names)).any()):
         raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
-    return Plan(replace(options, data=str(dataset.file), scales=recipe.scales), recipe, dataset, split)
+    plan = Plan(replace(options, data=str(dataset.file), scales=recipe.scales), recipe, dataset, split)
+    return plan if options.imgsz else _with_chosen_sizing(plan)
+
+
+def _with_chosen_sizing(plan: Plan) -> Plan:
+    side = photo_side(plan.split.labeled)
+    sizes = plant_sizes(plan.split.labeled, side or 0)
+    if not side or not len(sizes):
+        raise UserError(f"None of the labelled photos with plants can be read, such as {plan.split.labeled[0].image}.")
+    sizing = choose_sizing(sizes, side, may_tile=not plan.options.no_tile, window=plan.options.window)
+    say(sizing.reason)
+    options = replace(plan.options, imgsz=sizing.imgsz, tile=sizing.tile, window=sizing.window)
+    return replace(plan, options=options)
 
 
 def _check_options(options: TrainOptions) -> None:
@@ -120,6 +152,8 @@ def _check_options(options: TrainOptions) -> None:
         raise UserError(f"--{lengths[0]} and --{lengths[1]} both set the length. Give one of them.")
     if options.no_tile and options.tile is not None:
         raise UserError("Give --tile or --no-tile, not both.")
+    if options.window and (options.window % STEP or options.window < 2 * STEP):
+        raise UserError(f"--window must be a multiple of {STEP}, and at least {2 * STEP}.")
     if options.batch_size == 0:
         raise UserError("--batch-size is a number of images, or -1 to fit the GPU's memory.")
 
@@ -129,11 +163,15 @@ def _with_defaults(options: TrainOptions, start: Model | None, recipe: str) -> T
     has_published_backbone = has_timm_backbone(read_config(options.cfg or DEFAULT_CONFIG))
     defaults: dict[str, Any] = {
         "weights": TIMM_WEIGHTS if has_published_backbone else "",
-        "imgsz": 640,
         "recipe": recipe,
     }
+    if options.tile is not None:
+        defaults["imgsz"] = TILE_INPUT
     if start:
-        defaults["imgsz"] = start.imgsz
+        if start.notes.tile or start.imgsz != YOLOV5_IMGSZ:
+            defaults["imgsz"] = start.imgsz
+        if options.imgsz is None:
+            defaults["window"] = start.notes.window
         if len(start.scales) > 1:  # A recipe may add scales to a plain model, but takes none away.
             defaults["scales"] = start.scales
         if start.notes.tiled and not options.no_tile:
@@ -148,24 +186,23 @@ def _with_defaults(options: TrainOptions, start: Model | None, recipe: str) -> T
     return options
 
 
-def with_length(plan: Plan, method: type[Supervised], batch_size: int) -> Plan:
+def with_length(plan: Plan, method: type[Supervised], batch_size: int, device: torch.device) -> Plan:
     """With its batch size settled, and with `steps`, unless it runs for `minutes`."""
-    options, default = replace(plan.options, batch_size=batch_size), plan.recipe.length
+    options, length = replace(plan.options, batch_size=batch_size), plan.recipe.length
     method.check(plan.split, batch_size)
-    if not options.steps and not options.minutes:
-        split = tiling_of(plan, method, Path()).split if options.tile else plan.split
-        steps = math.ceil((options.epochs or default.epochs) * method.epoch_steps(split, batch_size))
-        options = replace(
-            options, steps=steps if options.epochs else max(1, default.min_steps, min(steps, default.max_steps))
-        )
-    return replace(plan, options=options)
-
-
-def tiling_of(plan: Plan, method: type[Supervised], folder: Path) -> Tiling:
-    """The tiles of the photos that this method reads."""
-    assert plan.options.tile
-    split = plan.split if method.uses_unlabeled else replace(plan.split, unlabeled=[])
-    return Tiling(split, plan.options.tile, folder)
+    if options.steps or options.minutes:
+        return replace(plan, options=options)
+    epoch_steps = plan.epoch_steps(method, batch_size)
+    if options.epochs:
+        return replace(plan, options=replace(options, steps=math.ceil(options.epochs * epoch_steps)))
+    if options.window:  # Small windows would make the recipe's epochs many times as long.
+        epoch_steps = method.epoch_steps(plan.split, batch_size)
+    steps = max(1, length.min_steps, min(math.ceil(length.epochs * epoch_steps), length.max_steps))
+    if options.window and length.cpu_steps and device.type == "cpu":
+        usual = length.cpu_steps * (1 if training_dtype(device, options.precision) == torch.float32 else BF16_SPEED)
+        pixels = batch_size * (plan.window * max(plan.recipe.scales)) ** 2
+        steps = min(steps, max(round(usual * USUAL_STEP_PIXELS / pixels), usual // 2))
+    return replace(plan, options=replace(options, steps=steps))
 
 
 def find_run(options: TrainOptions) -> Path:

@@ -80,6 +80,7 @@ class Length:
     epochs: int
     min_steps: int
     max_steps: int
+    cpu_steps: int = 0  # A limit on a CPU, in steps of 16 images of 256 pixels, unless --imgsz or --tile set the scale
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class Recipe:
     ema: EmaSettings
     augment: AugmentSettings
     pretrained: PretrainedSettings = dataclasses.field(default=PretrainedSettings(), kw_only=True)
+    calibrate_boxes: bool = dataclasses.field(default=False, kw_only=True)
 
 
 def read_recipe(name: str, base: str) -> tuple[dict[str, Any], Path]:

@@ -12,9 +12,10 @@ import torch
 from weedling.models.checkpoint import load_checkpoint, load_model, save_checkpoint
 from weedling.models.yolo import Model
 from weedling.utils.batches.store import LoadSettings
+from weedling.utils.batches.windows import Scaling
 from weedling.utils.console import say, warn
 from weedling.utils.data.audit import plant_sizes
-from weedling.utils.devices import describe, training_dtype
+from weedling.utils.devices import describe, reusing_memory, training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.job import check_plotting
 from weedling.utils.evaluation.metrics import Evaluation
@@ -26,11 +27,11 @@ from weedling.utils.training.autobatch import fitting_batch
 from weedling.utils.training.comparison import evaluate_weights, score_previous
 from weedling.utils.training.ema import MovingAverage
 from weedling.utils.training.estimate import TimeEstimate
-from weedling.utils.training.folder import TILES, locked, remove_working_files, set_aside
+from weedling.utils.training.folder import locked, remove_working_files, set_aside
 from weedling.utils.training.loop import Loop, LoopSchedule
 from weedling.utils.training.objective import ObjectiveInputs, Supervised
 from weedling.utils.training.options import TrainOptions
-from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, tiling_of, with_length
+from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, with_length
 from weedling.utils.training.relocation import follow_move
 from weedling.utils.training.report import write_report
 from weedling.utils.training.schedule import RunClock
@@ -45,6 +46,7 @@ from weedling.utils.training.starting_model import (
 from weedling.utils.training.stopping import StopNotice
 
 FEW_STEPS = 300
+VALIDATION_SHARE = 0.1  # The most pixels to validate on, for each that is trained on
 PREPARING_TIME = 0.25  # The most of --minutes that goes on features
 BASELINE_TIME = 0.45  # The share of --minutes that is left for --baseline
 
@@ -71,7 +73,7 @@ def _train(options: TrainOptions, method: type[Supervised], started: float, noti
         plan, model = begun[:2] if begun else (saved_plan(folder, options, method), None)
         plan = replace(plan, findings=ranks.on_first(lambda: summary.introduce(plan)))
         device = ranks.own_device(plan.options.device)
-        run = Run(_tiled(plan, method, folder), method, folder, device)
+        run = Run(plan, method, folder, device)
         with_baseline = plan.options.with_baseline
         time_share = 1 - BASELINE_TIME if with_baseline else 1
         seconds = 60 * plan.options.minutes * time_share if plan.options.minutes else None
@@ -98,9 +100,11 @@ def start_run(
     plan = make_plan(options, method)
     model, batch_size = _starting_model(plan), options.batch_size
     if batch_size < 0:
-        batch_size = ranks.WORLD * fitting_batch(model, device, training_dtype(device, options.precision))
+        batch_size = ranks.WORLD * fitting_batch(
+            model, _input_side(plan, model), device, training_dtype(device, options.precision)
+        )
         say(f"--batch-size -1 is {batch_size} on {describe(device)}.")
-    plan = with_length(plan, method, batch_size)
+    plan = with_length(plan, method, batch_size, device)
     folder = new_run_folder(options.project, options.name, options.exist_ok, plan.dataset.folders)
     locks.enter_context(locked(folder))
     score_previous(folder, plan)
@@ -131,7 +135,7 @@ def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
     freeze(student, options.freeze)
     average = MovingAverage(student, plan.recipe.ema)
     torch.manual_seed(options.seed)
-    loading = LoadSettings(model.imgsz * model.scale, run.device, options.workers, photo_cache(options.cache == "disk"))
+    loading = LoadSettings(_input_side(plan, model), run.device, options.workers, photo_cache(options.cache == "disk"))
     pictures = run.folder if ranks.IS_FIRST and not options.noplots else None
     setup = ObjectiveInputs(
         student,
@@ -145,32 +149,28 @@ def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
         loading,
         pictures,
         PREPARING_TIME * (clock.seconds or math.inf),
+        Scaling(model.imgsz * model.scale, options.tile) if plan.uses_windows else None,
     )
     steps = clock.steps or 1000
     validations = min(options.epochs or 50, max(1, steps // 100), max(10, steps // 500))  # More would tell little.
-    epoch_steps = run.method.epoch_steps(plan.split, options.batch_size)
+    val_images = max(len(plan.split.val), 1) * plan.windows_per_photo
+    if plan.uses_windows:  # Validation is on whole photos, which may each cost as much as several steps.
+        validations = max(1, min(validations, int(VALIDATION_SHARE * steps * options.batch_size / val_images)))
+    epoch_steps = plan.epoch_steps(run.method, options.batch_size)
     doubtful = plan.dataset.own_split and len(plan.split.val) < summary.FEW_PHOTOS
     pacing = LoopSchedule(
         1 if options.noval else validations, epoch_steps, options.save_period, options.patience, doubtful
     )
     objective = run.method(setup)
-    return Loop(
-        objective, average, clock, pacing, run.folder, TimeEstimate(objective, clock, pacing.validations, options)
-    )
+    estimate = TimeEstimate(objective, clock, pacing.validations, val_images, options)
+    return Loop(objective, average, clock, pacing, run.folder, estimate)
 
 
-def _tiled(plan: Plan, method: type[Supervised], folder: Path) -> Plan:
-    """With --tile, the plan for the photos' tiles, which are cut now."""
-    if not plan.options.tile:
-        return plan
-    tiling = tiling_of(plan, method, folder / TILES)
-    ranks.on_first(lambda: tiling.write((plan.options.imgsz or 0) * max(plan.recipe.scales)))
-    split = tiling.split
-    say(
-        f"Tiles of {tiling.side} px: {len(split.labeled)} labelled, {len(split.unlabeled)} unlabelled, "
-        f"{len(split.val)} for validation."
-    )
-    return replace(plan, split=split, untiled=plan.split)
+def _input_side(plan: Plan, model: Model) -> int:
+    """Of a training image, in the network's input pixels."""
+    step = model.stride // model.scale
+    side = min(step * math.ceil(plan.window / step), model.imgsz) if plan.uses_windows else model.imgsz
+    return side * model.scale
 
 
 def _starting_model(plan: Plan) -> Model:
@@ -180,7 +180,7 @@ def _starting_model(plan: Plan) -> Model:
     model = starting_model(options.weights or "", options.cfg, plan.names, plan.recipe.scales, options.imgsz)
     model.notes = plan.notes
     if model.head.anchored and not options.noautoanchor:
-        fit_anchors(model, plant_sizes(plan.photos.labeled, plan.seen_side), plan.recipe.loss.anchor_t)
+        fit_anchors(model, plant_sizes(plan.split.labeled, plan.seen_side), plan.recipe.loss.anchor_t)
     freeze(model, options.freeze)
     if options.weights == TIMM_WEIGHTS and not all(p.requires_grad for p in model.model[1:].parameters()):
         raise UserError("--freeze would keep layers at their random start. Here the whole backbone is --freeze 1.")
@@ -202,7 +202,8 @@ def _fit(run: Run, clock: RunClock, model: Model | None = None) -> tuple[dict[st
         loop.restore(state)
         say(f"Resuming {run.folder} at step {clock.step}.")
     try:
-        loop.run()
+        with reusing_memory():
+            loop.run()
         return ranks.on_first(lambda: _finish(run, loop)), loop.evaluation
     finally:
         for store in (*loop.objective.stores, loop.validator.store):
@@ -227,7 +228,7 @@ def _finish(run: Run, loop: Loop) -> dict[str, Any]:
 def _report_again(run: Run, result: dict[str, Any], evaluation: Evaluation | None) -> None:
     """With the baseline's scores. A run that was resumed during its baseline scores best.pt again, for the pictures."""
     if evaluation is None and result["AP"] is not None and not run.plan.options.noplots:
-        evaluation = evaluate_weights(run.folder / "weights" / "best.pt", run.plan.photos.val, run.plan)
+        evaluation = evaluate_weights(run.folder / "weights" / "best.pt", run.plan.split.val, run.plan)
     write_report(run.folder, result, run.plan, evaluation)
 
 

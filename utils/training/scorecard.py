@@ -26,7 +26,7 @@ def scorecard(result: dict[str, Any], plan: Plan) -> Scorecard:
         return Scorecard(caption, [], [], [], _warnings(result))
     caption = (
         f"Scores of best.pt (step {result['best']['step']:,}) on {result['val']:,} "
-        f"{'synthetic ' if result['synthetic'] else ''}validation {'tiles' if plan.untiled else 'photos'}, out of 100:"
+        f"{'synthetic ' if result['synthetic'] else ''}validation photos, out of 100:"
     )
     sprayer = sprayer_lines(result["sprayer"]) if result.get("sprayer") else []
     return Scorecard(caption, _class_table(result, plan), _notes(result), sprayer, _warnings(result))
@@ -34,7 +34,7 @@ def scorecard(result: dict[str, Any], plan: Plan) -> Scorecard:
 
 def labelled_boxes(plan: Plan) -> dict[str, int]:
     """How many boxes of each class the run trained on."""
-    return dict(zip(plan.names, class_counts(plan.photos.labeled, len(plan.names)).tolist(), strict=True))
+    return dict(zip(plan.names, class_counts(plan.split.labeled, len(plan.names)).tolist(), strict=True))
 
 
 def baseline_won(result: dict[str, Any]) -> bool:

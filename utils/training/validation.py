@@ -1,30 +1,54 @@
 """Scoring a model during training, on photos that are decoded once."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
 from weedling.models.yolo import Model
-from weedling.utils.batches.store import LoadSettings, PhotoStore
-from weedling.utils.data.records import LabelledPhoto
+from weedling.utils.batches.store import PhotoStore
+from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
-from weedling.utils.inference.detector import postprocess
-from weedling.utils.training.criteria import Criterion
+from weedling.utils.inference.detector import Detector, postprocess
+from weedling.utils.inference.pytorch import TorchBackend
+from weedling.utils.inference.tiling import TiledDetector
+from weedling.utils.training.criteria import build_criterion
 from weedling.utils.training.loss_targets import TargetGroup
-from weedling.utils.training.objective import named_terms
+from weedling.utils.training.objective import ObjectiveInputs, named_terms
 
 
 class Validator:
-    def __init__(self, records: list[LabelledPhoto], criterion: Criterion, loading: LoadSettings) -> None:
-        self.records, self.criterion = records, criterion
+    """It scores whole photos as val.py does, whatever the model is trained on."""
+
+    def __init__(self, setup: ObjectiveInputs) -> None:
+        records, side = setup.split.val, setup.student.imgsz * setup.student.scale
+        self.records, self.scaling = records, setup.scaling
+        self.criterion = build_criterion(setup.student, setup.recipe.loss, side)
         self.nms = validation_nms(records)
-        self.store = PhotoStore(records, loading)
-        size = 16 if loading.device.type == "cuda" else 4
+        self.store = PhotoStore(records, replace(setup.loading, side=side))
+        size = 16 if setup.loading.device.type == "cuda" else 4
         self.batches = np.array_split(np.arange(len(records)), max(1, -(-len(records) // size)))
         self.can_score = any((record.classes >= 0).any() for record in records)
 
-    @torch.no_grad()
     def __call__(self, model: Model) -> tuple[Evaluation, dict[str, float]]:
-        """The evaluation that val.py would give, and the losses."""
+        """The evaluation, and the losses. A run on windows has no validation loss."""
+        return (self._with_detector(model, self.scaling.tile), {}) if self.scaling else self._with_losses(model)
+
+    def _with_detector(self, model: Model, tile: int | None) -> Evaluation:
+        whole = Detector(TorchBackend(model), None, self.nms)
+        detector = TiledDetector(whole, tile) if tile else whole
+        records, detections = [], []
+        for index, found in enumerate(detector.stream(record.image for record in self.records)):
+            if isinstance(found, UserError):
+                self.store.skip(index, found)
+            else:
+                records.append(self.records[index])
+                detections.append(found)
+        self.store.check_readable()
+        return Evaluation(model.names, records, detections)
+
+    @torch.no_grad()
+    def _with_losses(self, model: Model) -> tuple[Evaluation, dict[str, float]]:
         network = model.fused().to(memory_format=torch.channels_last)
         records, detections, losses = [], [], []
         for indexes, following in zip(self.batches, [*self.batches[1:], self.batches[0][:0]], strict=True):
