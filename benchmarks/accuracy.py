@@ -1,11 +1,13 @@
 """Accuracy over datasets, amounts of labels, folds and recipes, beside that of the labels alone.
 
-    python -m benchmarks.accuracy --data growingsoy --labeled 5% 10% --recipes default paper --flags "--imgsz 320"
+    python -m benchmarks.accuracy --data growingsoy --labeled 5% 10% --recipes default paper
+    python -m benchmarks.accuracy --suite fields.yaml --project runs/after --against runs/before
 
 It can be stopped at any time: the same command carries on, and a wider one reuses the runs that it shares.
 """
 
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -16,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.suite import ALL, Field, read_suite, verdict
 from benchmarks.tables import ALONE, plot, tables
 from weedling.utils.cli import COUNT, INDEX, option, run_script
 from weedling.utils.console import say
@@ -26,12 +29,13 @@ from weedling.utils.files import PACKAGE, read_text, refuse_inside, write_atomic
 from weedling.utils.parallel import cores, threaded_map
 from weedling.utils.training.recipe import read_recipe
 
-ALL = "all"
+MAX_CROP_HIT = 0.05
 
 
 @dataclass(frozen=True)
 class Options:
-    data: tuple[str, ...] = option((), "dataset YAMLs", nargs="+", required=True)
+    suite: str = option("", "a YAML that lists fields, each with its `data`, `labeled` and `flags`")
+    data: tuple[str, ...] = option((), "dataset YAMLs", nargs="+")
     labeled: tuple[str, ...] = option(
         (ALL,), "shares, counts, or list files with {fold} in their names; `all` is the YAML's own", nargs="+"
     )
@@ -40,6 +44,7 @@ class Options:
     flags: str = option("", 'for every run, as in --flags="--imgsz 320 --weights yolov5n.pt"')
     alone_flags: str = option("", "then for the runs on labels alone")
     no_alone: bool = option(False, "leave out the runs on labels alone")
+    against: str = option("", "an earlier --project, to judge a change by its results")
     jobs: int = option(1, "runs at a time, which share the cores", type=COUNT)
     project: str = option("runs/accuracy", "folder of the runs, results.json, table.md and accuracy.png")
 
@@ -56,36 +61,49 @@ class Trial:
 
 
 def measure(options: Options) -> list[dict[str, Any]]:
-    project = Path(options.project)
-    for data in options.data:
-        refuse_inside(project, open_dataset(data, "--download" in options.flags).folders, "--project")
+    project, fields = Path(options.project), _fields(options)
+    earlier = json.loads(read_text(Path(options.against) / "results.json")) if options.against else None
+    for field in fields:
+        dataset = open_dataset(field.data, "--download" in f"{options.flags} {field.flags}")
+        refuse_inside(project, dataset.folders, "--project")
     threads = {"OMP_NUM_THREADS": str(max(1, cores() // options.jobs))}
-    results = list(threaded_map(lambda trial: _result(trial, threads), _trials(options), options.jobs))
+    results = list(threaded_map(lambda trial: _result(trial, threads), _trials(options, fields), options.jobs))
     write_atomic(project / "results.json", json.dumps(results, indent=1))
-    write_atomic(project / "table.md", tables(results))
+    text = tables(results)
+    if earlier is not None:
+        text += f"\nAgainst {options.against}\n\n{verdict(results, earlier)}"
+    write_atomic(project / "table.md", text)
     plot(project / "accuracy.png", results)
-    say(f"\n{tables(results)}\nSaved in {project}")
+    say(f"\n{text}\nSaved in {project}")
     return results
 
 
-def _trials(options: Options) -> list[Trial]:
+def _fields(options: Options) -> list[Field]:
+    if bool(options.suite) == bool(options.data):
+        raise UserError("Give either --suite or --data.")
+    if options.suite:
+        return read_suite(Path(options.suite))
+    return [Field(Path(data).stem, data, labeled) for data in options.data for labeled in options.labeled]
+
+
+def _trials(options: Options, fields: list[Field]) -> list[Trial]:
     methods = [(Path(recipe).stem, "train_ssod", recipe, "") for recipe in options.recipes]
     if len({name for name, *_ in methods}) < len(methods):
         raise UserError("Two of --recipes have the same name. Rename one.")
-    methods = [(ALONE, "train", options.recipes[0], options.alone_flags)] * (not options.no_alone) + methods
+    if not options.no_alone:
+        methods.insert(0, (ALONE, "train", options.recipes[0], options.alone_flags))
     trials = []
-    for data, labeled, fold in (
-        (d, share, f) for d in options.data for share in options.labeled for f in options.folds
-    ):
-        draw = ["--labeled", labeled.replace("{fold}", str(fold)), "--fold", str(fold)] * (labeled != ALL)
-        for name, script, recipe, own in methods:
-            flags = ("--data", data, *draw, "--seed", str(fold), *shlex.split(f"{options.flags} {own}"))
-            # A run is reused only for the same settings, whatever its recipe is called.
-            key = json.dumps([script, flags, read_recipe(recipe, "default")[0]], sort_keys=True, default=str)
-            label = re.sub(r"\W+", "-", f"{Path(data).stem} {name} fold{fold}")
-            folder = Path(options.project) / f"{label}-{hashlib.blake2b(key.encode(), digest_size=4).hexdigest()}"
-            amount = Path(labeled).name.replace("{fold}", "*")
-            trials.append(Trial(Path(data).stem, amount, fold, name, script, (*flags, "--recipe", recipe), folder))
+    for fold, field, (name, script, recipe, own) in itertools.product(options.folds, fields, methods):
+        flags = ["--data", field.data]
+        if field.labeled != ALL:
+            flags += ["--labeled", field.labeled.replace("{fold}", str(fold)), "--fold", str(fold)]
+        flags += ["--seed", str(fold), *shlex.split(f"{options.flags} {field.flags} {own}")]
+        # A run is reused only for the same settings, whatever its recipe is called.
+        key = json.dumps([script, flags, read_recipe(recipe, "default")[0]], sort_keys=True, default=str)
+        label = re.sub(r"\W+", "-", f"{field.name} {name} fold{fold}")
+        folder = Path(options.project) / f"{label}-{hashlib.blake2b(key.encode(), digest_size=4).hexdigest()}"
+        amount = Path(field.labeled).name.replace("{fold}", "*")
+        trials.append(Trial(field.name, amount, fold, name, script, (*flags, "--recipe", recipe), folder))
     return trials
 
 
@@ -114,10 +132,25 @@ def _result(trial: Trial, variables: dict[str, str]) -> dict[str, Any]:
     summary = json.loads(read_text(folder / "summary.json"))
     if summary["last"]["AP"] is None:
         raise UserError(f"{trial.data} has no validation photos, so there is nothing to compare.")
+    if not (folder / "val" / "metrics.json").exists():
+        weights = folder / "weights" / "last.pt"
+        call(PACKAGE / "val.py", "--weights", weights, "--noplots", "--project", folder, "--name", "val", "--exist-ok")
     say(f"{folder.name}: {100 * summary['last']['AP']:.1f} AP in {summary['seconds'] / 60:.1f} minutes")
     place = {key: getattr(trial, key) for key in ("data", "labeled", "fold", "method")}
     pseudo = json.loads(read_text(diagnosis)) if diagnosis.exists() else {}
-    return place | summary["last"] | {"photos": summary["labeled"], "seconds": summary["seconds"], "pseudo": pseudo}
+    more = {"photos": summary["labeled"], "seconds": summary["seconds"], "pseudo": pseudo}
+    return place | summary["last"] | more | {"weeds_hit": weeds_hit(folder / "val" / "sprayer.json")}
+
+
+def weeds_hit(sprayer_file: Path) -> float | None:
+    """The most weeds that one threshold hits while it hits at most 5% of the crop. None in a field without a crop."""
+    if not sprayer_file.exists():
+        return None
+    curves = json.loads(read_text(sprayer_file))["curves"]
+    pairs = list(zip(curves["weeds_hit"], curves["crops_hit"], strict=True))
+    if None in pairs[0]:
+        return None
+    return max((weeds for weeds, crops in pairs if crops <= MAX_CROP_HIT), default=0.0)
 
 
 if __name__ == "__main__":

@@ -12,13 +12,19 @@ Results = Sequence[dict[str, Any]]
 
 
 def tables(results: Results) -> str:
-    """The paper's kind, then the details of each of its cells, in Markdown and in percent."""
-    cells = _grouped(results, "data", "method", "labeled")
-    amounts = list(dict.fromkeys(amount for *_, amount in cells))
-    overview = [["Dataset", "Method", *amounts]]
-    for data, method in _grouped(results, "data", "method"):
-        row = [_cell(cells[data, method, amount], cells.get((data, ALONE, amount), [])) for amount in amounts]
-        overview.append([data, method, *row])
+    """Each field's AP by method, then the details of each cell, in Markdown and in percent."""
+    cells = grouped(results, "data", "labeled", "method")
+    methods = [method for (method,) in grouped(results, "method")]
+    fields = list(grouped(results, "data", "labeled"))
+    overview = [["Dataset", "Labels", *methods]]
+    for data, amount in fields:
+        alone = cells.get((data, amount, ALONE), [])
+        overview.append([data, amount, *(_cell(cells[data, amount, method], alone) for method in methods)])
+    if len(fields) > 1:
+        means = {method: np.mean([_spread(cells[(*field, method)])[0] for field in fields]) for method in methods}
+        gains = {method: f" ({mean - means[ALONE]:+.1f})" for method, mean in means.items() if ALONE in means}
+        gains.pop(ALONE, None)
+        overview.append(["Mean", "", *(f"{mean:.1f}{gains.get(method, '')}" for method, mean in means.items())])
     heads = [
         "Dataset",
         "Labels",
@@ -28,36 +34,37 @@ def tables(results: Results) -> str:
         "R",
         "AP50",
         "AP by class",
+        "Weeds hit at 5% crop hit",
         "Pseudo P",
         "Pseudo R",
         "Minutes",
     ]
     details = [heads]
-    for (data, method, amount), runs in cells.items():
+    for (data, amount, method), runs in cells.items():
         folds = " / ".join(f"{100 * run['AP']:.1f}" for run in runs)
         classes = ", ".join(
             f"{name} {_mean([run['per_class'] for run in runs], name)}" for name in runs[0]["per_class"]
         )
-        means = [_mean(runs, key) for key in ("precision", "recall", "AP50")]
+        scores = [_mean(runs, key) for key in ("precision", "recall", "AP50")]
         pseudo = [_mean([run["pseudo"] for run in runs], key) for key in ("precision", "recall")]
         minutes = f"{np.mean([run['seconds'] for run in runs]) / 60:.1f}"
-        details.append([data, amount, method, folds, *means, classes, *pseudo, minutes])
+        details.append([data, amount, method, folds, *scores, classes, _mean(runs, "weeds_hit"), *pseudo, minutes])
     title = f"AP of last.pt: mean ± standard deviation over folds (gain over {ALONE})"
-    return f"{title}\n\n{_markdown(overview)}\n{_markdown(details)}"
+    return f"{title}\n\n{markdown(overview)}\n{markdown(details)}"
 
 
 def plot(file: Path, results: Results) -> None:
     from matplotlib.figure import Figure
 
-    datasets = _grouped(results, "data")
+    datasets = grouped(results, "data")
     figure = Figure((5 * len(datasets), 4), layout="constrained")
     for place, ((data,), runs) in enumerate(datasets.items(), 1):
         axes = figure.add_subplot(
             1, len(datasets), place, title=data, xlabel="labelled photos", ylabel="AP", xscale="log"
         )
-        for (method,), own in _grouped(runs, "method").items():
+        for (method,), own in grouped(runs, "method").items():
             points = [
-                (np.mean([run["photos"] for run in each]), *_spread(each)) for each in _grouped(own, "labeled").values()
+                (np.mean([run["photos"] for run in each]), *_spread(each)) for each in grouped(own, "labeled").values()
             ]
             photos, means, deviations = zip(*sorted(points), strict=True)
             axes.errorbar(photos, means, deviations, marker="o", capsize=3, label=method)
@@ -70,7 +77,7 @@ def plot(file: Path, results: Results) -> None:
     figure.savefig(file, dpi=100)
 
 
-def _grouped(results: Results, *keys: str) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
+def grouped(results: Results, *keys: str) -> dict[tuple[Any, ...], list[dict[str, Any]]]:
     groups = defaultdict(list)
     for result in results:
         groups[tuple(result[key] for key in keys)].append(result)
@@ -85,13 +92,13 @@ def _spread(runs: Results) -> tuple[float, float]:
 def _cell(runs: Results, alone: Results) -> str:
     mean, deviation = _spread(runs)
     gain = f" ({mean - _spread(alone)[0]:+.1f})" if alone and runs is not alone else ""
-    return f"{mean:.1f}{f' ± {deviation:.1f}' * (len(runs) > 1)}{gain}"
+    return f"{mean:.1f} ± {deviation:.1f}{gain}" if len(runs) > 1 else f"{mean:.1f}{gain}"
 
 
 def _mean(rows: Results, key: str) -> str:
-    values = [row[key] for row in rows if key in row]
+    values = [row[key] for row in rows if row.get(key) is not None]
     return f"{100 * np.mean(values):.1f}" if values else ""
 
 
-def _markdown(rows: list[list[str]]) -> str:
+def markdown(rows: list[list[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]])
