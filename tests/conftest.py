@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from support import run, small_field
 
@@ -11,6 +12,12 @@ from weedling.utils.plants.embeddings import DEFAULT_MODEL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Parallel workers, and the scripts that they start, get one thread each."""
+    if config.getoption("numprocesses", 0):
+        os.environ["OMP_NUM_THREADS"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -27,13 +34,18 @@ def own_folder(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def fixtures(tmp_path_factory):
     """Where the shared dataset and runs are made. $WEEDLING_TEST_FIXTURES keeps them from one test run to the next."""
-    return Path(os.environ.get("WEEDLING_TEST_FIXTURES") or tmp_path_factory.mktemp("fixtures"))
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    folder = Path(os.environ.get("WEEDLING_TEST_FIXTURES") or shared / "fixtures")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 @pytest.fixture(scope="session")
 def field(fixtures):
     """A drawn dataset of 4:3 photos. Tests that change one make their own."""
-    return next((fixtures / "field").glob("*.yaml"), None) or small_field(fixtures / "field", train=64, val=16)
+    with FileLock(fixtures / "field.lock"):
+        return next((fixtures / "field").glob("*.yaml"), None) or small_field(fixtures / "field", train=64, val=16)
 
 
 @pytest.fixture(scope="session")
@@ -47,8 +59,9 @@ def hub():
 
 
 def finished_run(project, script, flags, field):
-    if not (project / "exp" / "summary.json").exists():
-        run(script, f"{flags} --imgsz 96 --noval --noplots --device cpu --exist-ok", data=field, project=project)
+    with FileLock(project.with_suffix(".lock")):
+        if not (project / "exp" / "summary.json").exists():
+            run(script, f"{flags} --imgsz 96 --noval --noplots --device cpu --exist-ok", data=field, project=project)
     return project / "exp"
 
 
