@@ -3,7 +3,7 @@
 from typing import Any
 
 from weedling.utils.cli import from_keywords, run_script
-from weedling.utils.inference.options import ValOptions
+from weedling.utils.evaluation.options import ValOptions
 
 
 def run(**options: object) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.split import photos_not_trained_on, read_records
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
+from weedling.utils.evaluation.options import ValOptions
 from weedling.utils.evaluation.ordering import weeds_first
 from weedling.utils.evaluation.sprayer import Sprayer, sprayer_lines
 from weedling.utils.files import new_run_folder, write_atomic, write_skipped
@@ -31,7 +32,6 @@ from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.nms import NmsSettings
-from weedling.utils.inference.options import ValOptions
 from weedling.utils.inference.results import save_yolo_labels
 from weedling.utils.optional import require
 from weedling.utils.parallel import cores, threads_for
