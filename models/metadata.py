@@ -6,6 +6,33 @@ from typing import Any
 
 
 @dataclass(frozen=True)
+class OperatingPoint:
+    """Which boxes to spray: everything between the network's output and the wet ground. Classes go by name."""
+
+    thresholds: Mapping[str, float]  # A weed's boxes are sprayed above it, and a crop's are guarded
+    crops: tuple[str, ...] | None = None  # None if nothing says which classes are crops
+    iou_thres: float = 0.45
+    nested_thres: float = 1.0  # See NmsSettings
+    guard_margin: float | None = None  # Spray is kept off crop boxes, grown each way by this share of their side
+    scored: Mapping[str, Any] | None = None  # Its limits and rates on the photos that it was fitted on, if it was
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "OperatingPoint":
+        crops, margin = values.get("crops"), values.get("guard_margin")
+        return cls(
+            {str(name): float(value) for name, value in values["thresholds"].items()},
+            None if crops is None else tuple(map(str, crops)),
+            float(values.get("iou_thres", cls.iou_thres)),
+            float(values.get("nested_thres", cls.nested_thres)),
+            None if margin is None else float(margin),
+            values.get("scored"),
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        return _plain(self)
+
+
+@dataclass(frozen=True)
 class TrainingNotes:
     """A file from elsewhere, or from an earlier release, may lack any of these."""
 
@@ -17,6 +44,7 @@ class TrainingNotes:
     box_correction: tuple[float, ...] | None = None  # Input pixels to add to a box's x, y, width and height
     # Fingerprints of its training and validation photos: see utils/data/splits/photo_sets.py
     photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
+    operating_point: OperatingPoint | None = None
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "TrainingNotes":
@@ -30,8 +58,17 @@ class TrainingNotes:
             window=int(values.get("window") or 0) or None,
             box_correction=correction if len(correction) == 4 else None,
             photos=values.get("photos"),
+            operating_point=OperatingPoint.from_dict(point) if (point := values.get("operating_point")) else None,
         )
 
     def to_dict(self) -> dict[str, Any]:
-        """As plain values."""
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in vars(self).items()}
+        return _plain(self)
+
+
+def _plain(value: Any) -> Any:
+    """As dicts, lists and scalars, which every format can hold."""
+    if isinstance(value, TrainingNotes | OperatingPoint):
+        value = vars(value)
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    return list(value) if isinstance(value, tuple) else value

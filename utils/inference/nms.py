@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from weedling.utils.boxes import to_corners
+from weedling.utils.boxes import area, intersection, to_corners
 from weedling.utils.predictions import Predictions
 
 
@@ -17,6 +17,7 @@ class NmsSettings:
     agnostic: bool = False  # Whether boxes of different classes suppress each other
     classes: tuple[int, ...] | None = None
     thresholds: tuple[float, ...] | None = None  # Each class's own confidence threshold, none below `conf_thres`
+    nested_thres: float = 1.0  # Of two boxes, the weaker goes if more than this share of the smaller is in the other
 
 
 VALIDATION = NmsSettings(conf_thres=0.001, iou_thres=0.6, max_det=300)
@@ -47,7 +48,22 @@ def nms_indexes(predicted: Predictions[np.ndarray], settings: NmsSettings) -> np
     order = np.flatnonzero(wanted)
     order = order[np.argsort(-scores[order], kind="stable")]
     groups = np.zeros_like(order) if settings.agnostic else classes[order]
-    return order[greedy_nms(to_corners(predicted.boxes[order]), groups, settings.iou_thres, settings.max_det)]
+    boxes = to_corners(predicted.boxes[order])
+    kept = greedy_nms(boxes, groups, settings.iou_thres, settings.max_det)
+    return order[kept[unnested(boxes[kept], groups[kept], settings.nested_thres)]]
+
+
+def unnested(boxes: np.ndarray, groups: np.ndarray, nested_thres: float) -> np.ndarray:
+    """A mask of the boxes, sorted best first, that neither lie in a better one of their group nor hold one."""
+    kept = np.ones(len(boxes), bool)
+    if nested_thres < 1:
+        areas = area(boxes)
+        nested = intersection(boxes, boxes) > nested_thres * np.minimum.outer(areas, areas)
+        nested = np.triu(nested & (groups[:, None] == groups), 1)
+        for index in np.flatnonzero(nested.any(1)):
+            if kept[index]:
+                kept &= ~nested[index]
+    return kept
 
 
 def greedy_nms(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, max_det: int) -> np.ndarray:
