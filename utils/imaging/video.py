@@ -42,11 +42,18 @@ class Video:
         self.rate = (stated if math.isclose(average, stated, rel_tol=0.02) else max(round(average, 2), 0.01)) / stride
         # Containers such as Matroska state only a duration, from which OpenCV estimates a number of frames.
         self._stated_seconds = self._capture.get(cv2.CAP_PROP_FRAME_COUNT) / stated
+        self._interval = 1 / (self.rate * stride)
+        self._decoded_times: list[float] = []
+
+    def time_of(self, number: int) -> float:
+        """Seconds from the first frame to one that has been read, by the file's own timestamps."""
+        return self._decoded_times[number - 1] - self._decoded_times[0]
 
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
         count, stated = 0, self._capture.get(cv2.CAP_PROP_FRAME_COUNT)
         try:
             while self._capture.grab():
+                self._note_time()
                 if count % self.stride == 0 and (frame := self._capture.retrieve()[1]) is not None:
                     yield count + 1, cv2.cvtColor(frame, cv2.COLOR_BGR2RGB)
                 count += 1
@@ -58,6 +65,11 @@ class Video:
         seconds = times.max(initial=0) + np.diff(times).max(initial=0)  # The last frame may last as long as any.
         if count < 0.9 * stated - 2 and seconds < 0.9 * self._stated_seconds:
             warn(f"{self.file} ends after {seconds:.1f} of its {self._stated_seconds:.1f} s. It may be cut short.")
+
+    def _note_time(self) -> None:
+        """A frame without a later timestamp than the last, as in joined recordings, comes one interval after it."""
+        times, stamp = self._decoded_times, self._capture.get(cv2.CAP_PROP_POS_MSEC) / 1000
+        times.append(stamp if not times or stamp > times[-1] else times[-1] + self._interval)
 
 
 def is_live(source: str) -> bool:
@@ -88,18 +100,29 @@ class LiveStream:
         if _device_number(source) is not None:
             self._await_first_frame()
         self.rate = _stated_fps(self._capture) / stride
-        self._newest: tuple[int, np.ndarray] | None = None
+        self.opened_at = time.monotonic()
+        self._newest: tuple[int, np.ndarray, float] | None = None
+        self._yielded: dict[int, float] = {}
         self._arrived, self._stopped = threading.Condition(), threading.Event()
+
+    def time_of(self, number: int) -> float:
+        """Seconds from `opened_at` to the arrival of the frame that was yielded last."""
+        return self._yielded[number] - self.opened_at
+
+    def stop(self) -> None:
+        """Ends the iteration, from any thread."""
+        self._stopped.set()
 
     def __iter__(self) -> Iterator[tuple[int, np.ndarray]]:
         reader = threading.Thread(target=self._read, daemon=True)
         reader.start()
         try:
-            while reader.is_alive():
+            while reader.is_alive() and not self._stopped.is_set():
                 with self._arrived:
                     self._arrived.wait_for(lambda: self._newest is not None, 0.2)
                     newest, self._newest = self._newest, None
                 if newest:
+                    self._yielded = {newest[0]: newest[2]}
                     yield newest[0], cv2.cvtColor(newest[1], cv2.COLOR_BGR2RGB)
         finally:
             self._stopped.set()
@@ -141,7 +164,7 @@ class LiveStream:
             number, failures = next(numbers), 0
             if (number - 1) % self.stride == 0:
                 with self._arrived:
-                    self._newest = number, frame
+                    self._newest = number, frame, time.monotonic()
                     self._arrived.notify()
         self._capture.release()
 
