@@ -20,6 +20,7 @@ class GroundMotion:
 
     def __init__(self) -> None:
         self._size = (0, 0)
+        self._previous: tuple[np.ndarray, np.ndarray] | None = None  # A thumbnail and its spectrum
         self._last_shift = np.zeros(2, np.float32)
 
     def update(self, pixels: np.ndarray) -> np.ndarray | None:
@@ -49,8 +50,8 @@ class GroundMotion:
         shrink = min(1, math.sqrt(THUMBNAIL_PIXELS / math.prod(size)))
         width, height = (cv2.getOptimalDFTSize(max(16, round(side * shrink))) for side in size)
         self._size, self._small = size, (width, height)
-        self._previous: tuple[np.ndarray, np.ndarray] | None = None
-        self._taper = np.sqrt(np.outer(np.hanning(height), np.hanning(width))).astype(np.float32)
+        self._previous = None
+        self._taper: np.ndarray = np.sqrt(np.outer(np.hanning(height), np.hanning(width))).astype(np.float32)
         columns, rows = GRID if width >= height else GRID[::-1]
         grid = np.meshgrid(np.linspace(0, 1, columns), np.linspace(0, 1, rows))
         self._grid = np.stack(grid, -1).reshape(-1, 2).astype(np.float32)
