@@ -5,7 +5,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,16 +25,17 @@ from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
 from weedling.utils.imaging.video import LiveStream, Video, VideoWriter, is_live
 from weedling.utils.inference.auto_tiling import AutoTilingDetector, with_auto_tiling
 from weedling.utils.inference.backends import open_backend
-from weedling.utils.inference.class_choices import class_indexes, crop_classes, read_thresholds
+from weedling.utils.inference.class_choices import class_indexes
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.nms import NmsSettings
+from weedling.utils.inference.operating_point import operating_settings
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.results import ImageResult
 from weedling.utils.interrupts import Interrupts
 from weedling.utils.mapping.survey import Survey
 from weedling.utils.optional import require
 from weedling.utils.parallel import threaded_map, threads_for
+from weedling.utils.tracking.census import Census
 
 MAX_LISTED_FILES = 50  # Up to this many files get a line each, and more get a progress bar
 LIKELY_TILED_SIDE = 4096  # Pixels
@@ -48,6 +49,8 @@ def detect(options: DetectOptions) -> dict[str, Any]:
     if options.rate is not None and not options.save_geojson:
         raise UserError("--rate is the dose of the spray map, so it needs --save-geojson.")
     files = [] if live else list_media(source)
+    if options.track and not live and not any(map(is_video, files)):
+        raise UserError("--track follows plants through a video or a camera, and --source has neither.")
     headers = {file: read_header(file) for file in files if not is_video(file)}
     mosaics = {file for file, header in headers.items() if header.georeferenced}
     _require_packages(options, headers)
@@ -59,24 +62,23 @@ def detect(options: DetectOptions) -> dict[str, Any]:
     names = backend.info.names
     classes = class_indexes(names, options.classes)
     options = replace(options, classes=classes)  # The survey reads them as numbers.
-    thresholds = read_thresholds(Path(options.thresholds), names, options.conf_thres) if options.thresholds else None
-    nms = NmsSettings(
-        min(thresholds or [options.conf_thres]),
+    nms, point = operating_settings(
+        backend.info,
+        options.thresholds,
+        options.conf_thres,
         options.iou_thres,
-        options.max_det,
-        options.agnostic_nms,
-        classes,
-        thresholds,
+        spraying=options.save_geojson,
+        crops=options.crops,
+        classes=classes,
+        max_det=options.max_det,
+        agnostic=options.agnostic_nms,
+        keep_nested=options.keep_nested,
     )
     whole_image = Detector(backend, options.imgsz, nms, options.batch_size, options.workers)
     detector = with_auto_tiling(
         whole_image, options.tile_mode, options.train_gsd, options.gsd, always_check_scale=options.save_geojson
     )
-    survey = (
-        Survey(names, crop_classes(names, options.crops, backend.info.notes.crops), options)
-        if options.save_geojson
-        else None
-    )
+    survey = Survey(names, point.crops, options) if options.save_geojson else None
     camera = LiveStream(options.source or "", options.vid_stride) if live else None
     protected = [source] if not live and source.is_dir() else []
     folder = new_run_folder(options.project, options.name, options.exist_ok, protected)
@@ -118,6 +120,9 @@ class _DetectionJob:
         self.at_max_det: dict[str, None] = {}  # The sources that reached --max-det, in order
         self.counts, self.image_count, self.started = Counter[str](), 0, time.monotonic()
         self.files_done = 0
+        self.census = Census(writer.folder, detector.names) if self.options.track else None
+        if self.census:
+            self.counts = self.census.counts  # A video's plants are counted there, and a photo's added to them.
 
     def run_on_files(self, files: list[Path], mosaics: set[Path]) -> None:
         """An interrupt is raised again once the results so far are written. After an error there is no map."""
@@ -141,7 +146,7 @@ class _DetectionJob:
         say(f"Watching {camera.name}. Ctrl-C stops.")
         with suppress(KeyboardInterrupt), self.writer, closing(iter(camera)) as frames:  # type: ignore[type-var]
             detected = ((number, pixels, self.detector(pixels)) for number, pixels in frames)
-            self._write_frames(detected, camera.name, "camera", camera.rate)
+            self._write_frames(detected, camera.name, "camera", camera)
         self._summarise(None)
 
     def _detect_files(self, files: list[Path], mosaics: set[Path]) -> None:
@@ -183,6 +188,8 @@ class _DetectionJob:
         total = ", ".join(f"{count} {name}" for name, count in self.counts.most_common(12)) or "nothing"
         each = 1000 * (time.monotonic() - self.started) / max(self.image_count, 1)
         images = "1 image" if self.image_count == 1 else f"{self.image_count} images"
+        if self.census:
+            total = f"{self.counts.total()} plants ({total})"
         say(f"Found {total} in {images}, at {each:.1f} ms each. Saved in {self.writer.folder}")
 
     def _detect_photos(self, output_name_of: dict[Path, str]) -> Iterator[tuple[Path, Detections | UserError]]:
@@ -221,18 +228,21 @@ class _DetectionJob:
 
     def _detect_video(self, file: Path, name: str) -> str:
         video, before = Video(file, self.options.vid_stride), self.image_count
-        self._write_frames(self.detector.stream_video(video), self.sources[file], name, video.rate)
+        self._write_frames(self.detector.stream_video(video), self.sources[file], name, video)
         if self.survey:
             self.survey.unlocated.append(self.sources[file])
         return f"{self.image_count - before} frames"
 
     def _write_frames(
-        self, frames: Iterator[tuple[int, np.ndarray, Detections]], source: str, name: str, fps: float
+        self, frames: Iterator[tuple[int, np.ndarray, Detections]], source: str, name: str, clock: Video | LiveStream
     ) -> None:
-        with closing(VideoWriter(self.writer.path(f"{name}.mp4"), fps)) as video:
+        tracking = self.census.following(source) if self.census else nullcontext()
+        with closing(VideoWriter(self.writer.path(f"{name}.mp4"), clock.rate)) as video, tracking:
             for number, pixels, found in progress(frames, source, unit="frame"):
-                result = ImageResult(source, name, number, found)
                 with self.interrupts.deferred():
+                    seconds = clock.time_of(number)
+                    tracks = self.census.add(pixels, found, number, seconds).tolist() if self.census else None
+                    result = ImageResult(source, name, number, found, seconds, tracks)
                     self.writer.save_files(result, DecodedCanvas(DecodedImage(pixels, found.size)))
                     self._record(result)
                     if not self.options.nosave:
@@ -259,7 +269,8 @@ class _DetectionJob:
 
     def _record(self, result: ImageResult, reached_max_det: bool | None = None) -> None:
         self.writer.append_to_tables(result)
-        self.counts.update(result.detections.labels)
+        if result.tracks is None:
+            self.counts.update(result.detections.labels)
         self.image_count += 1
         if len(result.detections.unsurveyed) if reached_max_det is None else reached_max_det:
             self.at_max_det[result.source] = None

@@ -9,6 +9,7 @@ RUN_FILES = (
     "predictions.csv",
     "predictions.json",
     "skipped.txt",
+    "tracks.csv",
     *(f"spray_map.{suffix}" for suffix in ("geojson", "shp", "shx", "dbf", "prj", "png")),
 )
 LIST_NAME = ".survey_files"

@@ -16,8 +16,10 @@ from weedling.utils.imaging.decoding import DecodedImage, write_image
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.results import ImageResult, save_yolo_labels
+from weedling.utils.spreadsheets import escape_formula
 
-COLUMNS = ("Image Name", "Prediction", "Confidence", "Frame", "Left", "Top", "Right", "Bottom")  # YOLOv5's, then ours
+# YOLOv5's three, then ours
+COLUMNS = ("Image Name", "Prediction", "Confidence", "Frame", "Left", "Top", "Right", "Bottom", "Time", "Track")
 
 
 class ResultWriter(contextlib.ExitStack):
@@ -66,26 +68,22 @@ class ResultWriter(contextlib.ExitStack):
         found = result.detections
         boxes, scores = found.boxes.astype(float).round(2).tolist(), found.scores.astype(float).round(5).tolist()
         plants = list(zip(found.labels, found.classes.tolist(), scores, boxes, strict=True))
+        seconds = None if result.seconds is None else round(result.seconds, 3)
         if self._csv:
             rows = [
-                (_escape_formula(result.source), _escape_formula(label), score, result.frame, *box)
-                for label, _, score, box in plants
+                (escape_formula(result.source), escape_formula(label), score, result.frame, *box, seconds, track)
+                for (label, _, score, box), track in zip(plants, result.tracks or [None] * len(plants), strict=True)
             ]
             csv.writer(self._csv).writerows(rows)
         if self._json:
             entry = {"source": result.source, "frame": result.frame, "width": found.size[0], "height": found.size[1]}
-            entry |= {"tile": found.tile, "unsurveyed": found.unsurveyed.tolist()}
+            entry |= {"time": seconds, "tile": found.tile, "unsurveyed": found.unsurveyed.tolist()}
             listed = [dict(zip(("name", "class", "confidence", "box"), plant, strict=True)) for plant in plants]
             self._json.write(self._separator + json.dumps(entry | {"labelled_by": "model", "detections": listed}))
             self._separator = ",\n"
 
     def _open(self, name: str, encoding: str) -> TextIO:
         return self.enter_context((self.folder / name).open("w", 1, encoding, "surrogateescape", newline=""))
-
-
-def _escape_formula(cell: str) -> str:
-    """So that a spreadsheet doesn't take it for a formula."""
-    return f"'{cell}" if cell.startswith(tuple("=+-@\t\r")) else cell
 
 
 def _folder_names(names: tuple[str, ...]) -> list[str]:

@@ -59,7 +59,7 @@ class AutoTilingDetector:
         self.detector, self.names, self.backend, self.policy = detector, detector.names, detector.backend, policy
         self._gsd, self._always_check_scale, self._report = gsd, always_check_scale, report
         self._expect_small = False  # Then the next photo's header is not read, which would slow a fast model.
-        self._warns_of_max_det = detector.nms.conf_thres > SCORING_THRESHOLD
+        self._warns_of_max_det = bool(detector.nms.thresholds) or detector.nms.conf_thres > SCORING_THRESHOLD
         self._size_groups: dict[Size, _SizeGroup] = {}
         self._scale_warnings: dict[tuple[str, int | None], str] = {}  # By the images' description and tile side
         self._reported: set[str] = set()

@@ -56,11 +56,19 @@ class DetectOptions(InferenceOptions):
         "a GStreamer pipeline",
         required=True,
     )
-    conf_thres: float = option(0.25, "confidence threshold", "--conf", type=FRACTION)
-    thresholds: str | None = option(
-        None, "a confidence threshold for each class: the thresholds.yaml that val.py writes"
+    conf_thres: float | None = option(
+        None, "confidence threshold (default: 0.25, or for a map, the model's operating point)", "--conf", type=FRACTION
     )
-    iou_thres: float = option(0.45, "overlap at which the weaker box is suppressed", "--iou", type=FRACTION)
+    thresholds: str | None = option(
+        None, "an operating point: the thresholds.yaml that val.py writes, or `model` for the model's own"
+    )
+    iou_thres: float | None = option(
+        None,
+        "overlap at which the weaker box is suppressed (default: 0.45, or the operating point's)",
+        "--iou",
+        type=FRACTION,
+    )
+    keep_nested: bool = option(False, "keep a box that lies in a better one of its class, or around one")
     max_det: int = option(1000, "maximum detections in a photo or tile", type=COUNT)
     classes: tuple[int | str, ...] | None = option(
         None, "keep only these classes, by name or number", type=name_or_number, nargs="+"
@@ -68,6 +76,7 @@ class DetectOptions(InferenceOptions):
     agnostic_nms: bool = option(False, "let boxes of different classes suppress each other")
     save_format: int = option(0, "rows of --save-txt: 0 is centre and size, 1 is corners", type=int, choices=(0, 1))
     vid_stride: int = option(1, "take every this many frames", type=COUNT)
+    track: bool = option(False, "follow plants through a video or camera, count each once, and write tracks.csv")
     save_csv: bool = option(False, "write every box to predictions.csv")
     save_json: bool = option(False, "write every image's boxes to predictions.json")
     save_crop: bool = option(False, "write each box's pixels to crops/<class>/")

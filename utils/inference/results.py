@@ -1,5 +1,6 @@
 """An image's detections with where they came from, and their YOLO label file."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ class ImageResult:
     output_name: str  # The path of its output files within the run's folder, without a suffix
     frame: int | None  # Its number in a video, from 1
     detections: Detections
+    seconds: float | None = None  # A frame's time, from the start of the video or camera
+    tracks: Sequence[int] | None = None  # Each box's track number, with --track
 
     @property
     def stem(self) -> str:
