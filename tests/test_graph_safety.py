@@ -18,6 +18,7 @@ from weedling.utils.boxes import IGNORE
 from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.splits.split import Split
 from weedling.utils.imaging.cache import PhotoCache
+from weedling.utils.settings import parse_settings
 from weedling.utils.ssod import pseudo_labels
 from weedling.utils.ssod.objective import SemiSupervised
 from weedling.utils.ssod.settings import SemiSupervisedRecipe
@@ -26,7 +27,6 @@ from weedling.utils.training.loss_targets import TargetGroup
 from weedling.utils.training.objective import ObjectiveInputs
 from weedling.utils.training.optimiser import OptimiserStep
 from weedling.utils.training.recipe import read_recipe
-from weedling.utils.training.recipe_parsing import parse_settings
 
 META = torch.device("meta")
 RECIPES = sorted(file.stem for file in (ROOT / "data/hyps").glob("*.yaml") if file.stem != "supervised")

@@ -29,10 +29,10 @@ from weedling.utils.devices import training_dtype
 from weedling.utils.errors import UserError
 from weedling.utils.files import write_atomic
 from weedling.utils.inference.class_choices import crop_classes
+from weedling.utils.settings import parse_settings
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions, script_of
 from weedling.utils.training.recipe import Recipe, read_recipe
-from weedling.utils.training.recipe_parsing import parse_settings
 from weedling.utils.training.sizing import STEP, TILE_INPUT, choose_sizing
 from weedling.utils.training.starting_model import TIMM_WEIGHTS
 from weedling.utils.yamls import read_yaml

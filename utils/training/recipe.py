@@ -1,6 +1,6 @@
 """Recipes: every setting of a training method, from YAML files that extend each other.
 
-A field's annotation says which values are allowed: see recipe_parsing.py.
+A field's annotation says which values are allowed: see utils/settings.py.
 """
 
 import dataclasses

@@ -1,4 +1,4 @@
-"""Converts a recipe's YAML values to its dataclasses, and checks each value against its field's annotation.
+"""Converts a YAML's values to dataclasses, and checks each value against its field's annotation.
 
 | Annotation                    | Allowed values                                           |
 | `int`, `float`                | A finite number, 0 or more                               |
@@ -34,7 +34,7 @@ def parse_settings(settings_type: type[Settings], values: Any, file: Path, prefi
             raise UserError(f"{file}: `{prefix}{key}` is not a setting. {hint}The settings there are {allowed}.")
     for field in dataclasses.fields(settings_type):  # type: ignore[arg-type]
         if field.default is dataclasses.MISSING and field.name not in values:
-            raise UserError(f"{file}: `{prefix}{field.name}` is missing. Give it, or extend a recipe that has it.")
+            raise UserError(f"{file}: `{prefix}{field.name}` is missing. Give it a value.")
     parsed = {key: _parse_value(annotations[key], value, file, prefix + key) for key, value in values.items()}
     return settings_type(**parsed)
 
