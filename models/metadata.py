@@ -12,19 +12,26 @@ class OperatingPoint:
     thresholds: Mapping[str, float]  # A weed's boxes are sprayed above it, and a crop's are guarded
     crops: tuple[str, ...] | None = None  # None if nothing says which classes are crops
     iou_thres: float = 0.45
-    nested_thres: float = 1.0  # See NmsSettings
+    nested_thres: float = 0.8  # See NmsSettings
     guard_margin: float | None = None  # Spray is kept off crop boxes, grown each way by this share of their side
+    unguarded_thresholds: Mapping[str, float] | None = None  # In place of a guard, for a sprayer that can't keep one
     scored: Mapping[str, Any] | None = None  # Its limits and rates on the photos that it was fitted on, if it was
+
+    @property
+    def guarded(self) -> tuple[str, ...]:
+        """The classes that spray is kept off."""
+        return () if self.guard_margin is None else self.crops or ()
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "OperatingPoint":
         crops, margin = values.get("crops"), values.get("guard_margin")
         return cls(
-            {str(name): float(value) for name, value in values["thresholds"].items()},
+            _scores(values["thresholds"]),
             None if crops is None else tuple(map(str, crops)),
             float(values.get("iou_thres", cls.iou_thres)),
             float(values.get("nested_thres", cls.nested_thres)),
             None if margin is None else float(margin),
+            _scores(values.get("unguarded_thresholds") or {}) or None,
             values.get("scored"),
         )
 
@@ -63,6 +70,10 @@ class TrainingNotes:
 
     def to_dict(self) -> dict[str, Any]:
         return _plain(self)
+
+
+def _scores(by_name: Mapping[Any, Any]) -> dict[str, float]:
+    return {str(name): float(value) for name, value in by_name.items()}
 
 
 def _plain(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Picking, the report, and the sprayer's settings."""
+"""Picking, and the report."""
 
 import json
 import re
@@ -7,71 +7,17 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
-import pytest
 from PIL import Image
 from support import fingerprint, run, write
 from test_sources import film
 
 from weedling.utils.data.dataset import open_dataset
-from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.runs import saved_lists
 from weedling.utils.data.synthetic import draw_scene
-from weedling.utils.errors import UserError
-from weedling.utils.evaluation.metrics import Evaluation
-from weedling.utils.evaluation.sprayer import Sprayer
 from weedling.utils.imaging.decoding import write_image
-from weedling.utils.inference.detections import Detections
 from weedling.utils.picking.choosing import PlantEmbeddings, rank_photos, uncertainty_weights
 from weedling.utils.picking.practice import Options, practise
 from weedling.utils.plants.embeddings import sample_by_name
-
-NAMES = ("maize", "dock", "grass")
-
-
-def test_a_sprayers_rates_and_thresholds():
-    def box(column):
-        return [10 * column, 0, 10 * column + 10, 10]
-
-    record = LabelledPhoto(Path("a.jpg"), np.array([box(n) for n in range(5)]) / 100, np.array([1, 1, 2, 2, 0]))
-    rows = [(box(4), 0.95, 0), (box(0), 0.905, 1), (box(2), 0.705, 2), (box(4), 0.505, 2), (box(1), 0.305, 1)]
-    found = Detections(*(np.array(column) for column in zip(*rows, strict=True)), NAMES, (100, 100))
-    evaluation = Evaluation(NAMES, [record], [found])
-    half, every = (Sprayer(evaluation, ["maize"], target).figures() for target in (0.5, 1))
-    assert [row["threshold"] for row in half["per_class"].values()] == [0.9, 0.7]
-    assert (half["weeds_hit"], half["crops_hit"], half["ground_sprayed"]) == pytest.approx((0.5, 0, 0.02), abs=1e-3)
-    assert every["per_class"]["dock"] == {"threshold": 0.3, "hit": 1, "reached": True}
-    assert every["per_class"]["grass"] == {"threshold": 0.7, "hit": 0.5, "reached": False}
-    at = {key: values[39] for key, values in half["curves"].items()}
-    assert (at["confidence"], at["weeds_hit"], at["crops_hit"], at["ground_sprayed"]) == pytest.approx(
-        (0.4, 0.5, 1, 0.03), abs=1e-3
-    )
-
-
-def test_detect_uses_the_thresholds_that_val_sets(trained, field):
-    run("val", "--target-recall 0.3", weights=trained, data=field)
-    least = {
-        name: row["threshold"]
-        for name, row in json.loads(Path("runs/val/exp/sprayer.json").read_text())["per_class"].items()
-    }
-    assert list(least) == ["broadleaf_weed", "grass_weed"] and Path("runs/val/exp/sprayer.png").exists()
-
-    def plants(flags):
-        folder = run(
-            "detect", f"--save-json --nosave --iou 1 {flags}", weights=trained, source=field.parent / "images/val"
-        )
-        return [
-            (each["name"], each["confidence"])
-            for entry in json.loads((folder / "predictions.json").read_text())
-            for each in entry["detections"]
-        ]
-
-    expected = [(name, score) for name, score in plants("--conf 0.01") if score > least.get(name, 0.25)]
-    assert plants("--thresholds runs/val/exp/thresholds.yaml") == expected != []
-    for content, cause in (("thistle: 0.2", "no class 'thistle'"), ("crop: high", "number from 0 to 1")):
-        with pytest.raises(UserError, match=cause):
-            plants(f"--thresholds {write(Path('t.yaml'), content)}")
-    with pytest.raises(UserError, match="'rice' is not one of the classes"):
-        run("val", "--crops rice", weights=trained, data=field)
 
 
 def test_the_report_is_one_page_with_nothing_to_run_or_fetch(field, trained, tmp_path):

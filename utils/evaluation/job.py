@@ -2,13 +2,14 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from weedling.models.metadata import OperatingPoint
 from weedling.utils.boxes import IGNORE, sides
 from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import first_few, progress, say, warn
@@ -22,19 +23,28 @@ from weedling.utils.data.splits.kept import EarlierRuns
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.split import photos_not_trained_on, read_records
 from weedling.utils.errors import UserError
+from weedling.utils.evaluation.counting import count_errors, count_lines
+from weedling.utils.evaluation.coverage import LEVELS
+from weedling.utils.evaluation.fitting import MAX_CROP_HIT, Limits
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
 from weedling.utils.evaluation.options import ValOptions
 from weedling.utils.evaluation.ordering import weeds_first
-from weedling.utils.evaluation.sprayer import Sprayer, sprayer_lines
+from weedling.utils.evaluation.replay import ReplayBackend
+from weedling.utils.evaluation.sprayer import SprayerScore, fit_sprayer, score_sprayer, sprayer_lines
 from weedling.utils.files import new_run_folder, write_atomic, write_skipped
 from weedling.utils.inference.auto_tiling import AutoTilingDetector, with_auto_tiling
-from weedling.utils.inference.backends import open_backend
+from weedling.utils.inference.backends import Backend, open_backend
 from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.inference.detector import Detector
+from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import NmsSettings
+from weedling.utils.inference.operating_point import operating_settings
+from weedling.utils.inference.point_file import write_point
 from weedling.utils.inference.results import save_yolo_labels
 from weedling.utils.optional import require
-from weedling.utils.parallel import cores, threads_for
+from weedling.utils.parallel import cores, evenly_spaced, threads_for
+
+MAX_FIT_PHOTOS = 300  # At the end of training
 
 
 def validate(options: ValOptions) -> dict[str, Any]:
@@ -52,19 +62,16 @@ def validate(options: ValOptions) -> dict[str, Any]:
         raise UserError(_nothing_to_score(dataset, options.task))
     max_det = options.max_det or validation_nms(records).max_det
     nms = NmsSettings(options.conf_thres, options.iou_thres, max_det, agnostic=options.single_cls)
-    detector = with_auto_tiling(
-        Detector(backend, options.imgsz, nms, options.batch_size, options.workers),
-        options.tile_mode,
-        options.train_gsd,
-        options.gsd,
-    )
-    given = dataset.spec.crops if options.crops is None else options.crops
-    crops = crop_classes([*dataset.names, *detector.names], given, backend.info.notes.crops)
-    if options.target_recall is not None and (crops is None or options.single_cls):
-        raise UserError(
-            "--target-recall needs to know weeds from crops. "
-            + ("Leave out --single-cls." if options.single_cls else "Name the crop classes with --crops.")
-        )
+    point = operating_settings(backend.info, options.thresholds, spraying=False)[1]
+    crops = _crops(dataset, backend.info, point, options)
+    has_sprayer = crops is not None and backend.info.names != ONE_CLASS and not options.single_cls
+    field_nms = replace(_field_nms(point, records), agnostic=options.single_cls)
+    if not has_sprayer:  # Only the counts are needed.
+        field_nms = replace(field_nms, conf_thres=min(point.thresholds.values()))
+    replay = ReplayBackend(backend, field_nms.conf_thres)
+    whole_image = Detector(replay, options.imgsz, nms, options.batch_size, options.workers)
+    tiling = options.tile_mode, options.train_gsd, options.gsd
+    detector = with_auto_tiling(whole_image, *tiling)
     if options.conf_thres > 0.01:
         warn(f"--conf-thres {options.conf_thres} cuts off the end of the precision curve, so AP will be too low.")
     if options.task == "train":
@@ -72,16 +79,22 @@ def validate(options: ValOptions) -> dict[str, Any]:
     started = time.monotonic()
     evaluation = evaluate_records(detector, records, dataset, skipped, options.single_cls)
     each = 1000 * (time.monotonic() - started) / len(evaluation.records)
+    replay.is_replaying, whole_image.nms = True, field_nms  # Counts and sprays are of the boxes that detect.py gives.
+    field = _run(
+        with_auto_tiling(whole_image, *tiling, report=lambda line: None), evaluation.names, evaluation.records, skipped
+    )
     folder = new_run_folder(options.project, options.name, options.exist_ok, dataset.folders)
     absent = [name for name, count in zip(evaluation.names, evaluation.instances, strict=True) if not count]
-    figures = evaluation.figures | {"val_missing_classes": absent, "synthetic": dataset.synthetic}
+    figures: dict[str, Any] = evaluation.figures | {"val_missing_classes": absent, "synthetic": dataset.synthetic}
+    counts = count_errors(field, point)
+    figures["per_class"] = {name: row | counts[name] for name, row in figures["per_class"].items()}
     write_atomic(folder / "metrics.json", json.dumps(figures, indent=2, ensure_ascii=False))
     write_skipped(folder, skipped)
     if crops is not None:  # In the model's spelling
         crops = tuple(filter(ClassResolver(crops, {}, [], []).knows, evaluation.names))
-    say(
-        evaluation.table(weeds_first(evaluation.names, crops) if options.verbose or len(evaluation.names) <= 50 else [])
-    )
+    shown = weeds_first(evaluation.names, crops) if options.verbose or len(evaluation.names) <= 50 else []
+    settings = "the given thresholds" if options.thresholds else f"detect.py's confidence of {NmsSettings.conf_thres}"
+    say("\n".join([evaluation.table(shown), *count_lines(figures["per_class"], shown, settings)]))
     if absent:
         warn(unscored_classes(absent))
     names = output_names([record.image for record in evaluation.records])
@@ -95,12 +108,27 @@ def validate(options: ValOptions) -> dict[str, Any]:
         from weedling.utils.evaluation.plots import plot_evaluation
 
         plot_evaluation(folder, evaluation, title)
-    if crops is not None and evaluation.names != ONE_CLASS:
-        _set_sprayer(folder, evaluation, crops, options, detector.names, title)
+    if has_sprayer and crops is not None:
+        _report_sprayer(folder, field, point, crops, options, title)
     if dataset.synthetic:
         say("These scores are synthetic.")
     say(f"{each:.1f} ms a photo. Saved in {folder}")
     return figures | {"folder": folder}
+
+
+def _crops(dataset: Dataset, info: ModelInfo, point: OperatingPoint, options: ValOptions) -> tuple[str, ...] | None:
+    """The crop classes of the dataset and the model, if anything says."""
+    given = dataset.spec.crops if options.crops is None else options.crops
+    if given is None and info.layout == "owl":  # Its crops are the classes that it was stripped of.
+        given = tuple(name for name in dataset.names if not ClassResolver(info.names, {}, [], []).knows(name))
+    crops = crop_classes([*dataset.names, *info.names], given, point.crops)
+    flags = [name for name in ("max_crop_hit", "target_recall", "thresholds") if getattr(options, name) is not None]
+    if flags and (crops is None or options.single_cls):
+        raise UserError(
+            f"--{flags[0].replace('_', '-')} needs to know weeds from crops. "
+            + ("Leave out --single-cls." if options.single_cls else "Name the crop classes with --crops.")
+        )
+    return crops
 
 
 def check_plotting(noplots: bool) -> None:
@@ -109,22 +137,50 @@ def check_plotting(noplots: bool) -> None:
         require("matplotlib.figure", "Drawing charts, which --noplots turns off,", "matplotlib")
 
 
-def _set_sprayer(
-    folder: Path,
-    evaluation: Evaluation,
-    crops: tuple[str, ...],
-    options: ValOptions,
-    known: tuple[str, ...],
-    title: str,
+def _report_sprayer(
+    folder: Path, field: Evaluation, point: OperatingPoint, crops: tuple[str, ...], options: ValOptions, title: str
 ) -> None:
-    sprayer = Sprayer(evaluation, crops, options.target_recall)
-    sprayer.save(folder, known)
-    say("\n".join(sprayer_lines(sprayer.at_thresholds())))
-    say(f"  For detect.py: --thresholds {folder / 'thresholds.yaml'}")
+    """Score the point that --thresholds gave, or else fit one."""
+    limits = Limits(MAX_CROP_HIT if options.max_crop_hit is None else options.max_crop_hit, options.target_recall)
+    if options.thresholds:
+        own_crops = tuple(name for name in crops if name in point.thresholds)
+        sprayer = score_sprayer(field, replace(point, crops=own_crops), crops, limits)
+    elif _has_weeds(field, crops):
+        sprayer = fit_sprayer(field, tuple(point.thresholds), crops, limits)
+        write_point(folder / "thresholds.yaml", sprayer.point)
+    else:
+        warn("These photos have no labelled weed, so no operating point is fitted.")
+        return
+    content = sprayer.figures | {"point": sprayer.point.to_dict(), "curves": sprayer.curves}
+    write_atomic(folder / "sprayer.json", json.dumps(content, ensure_ascii=False))
+    say("\n".join(sprayer_lines(sprayer.figures)))
+    if not options.thresholds:
+        say(f"  For detect.py, spray.py and export.py: --thresholds {folder / 'thresholds.yaml'}")
     if not options.noplots:
         from weedling.utils.evaluation.plots import plot_sprayer
 
-        plot_sprayer(folder / "sprayer.png", sprayer.curves, title)
+        plot_sprayer(folder / "sprayer.png", sprayer.curves, sprayer.figures, title)
+
+
+def fit_to_photos(
+    backend: Backend, records: list[LabelledPhoto], crops: tuple[str, ...], workers: int = 8
+) -> SprayerScore | None:
+    """val.py's default fit, on at most MAX_FIT_PHOTOS, whose classes are the model's. None if they hold no weed."""
+    nms = _field_nms(OperatingPoint({}), records)
+    detector = with_auto_tiling(Detector(backend, None, nms, workers=workers), None, report=lambda line: None)
+    field = _run(detector, backend.info.names, evenly_spaced(records, MAX_FIT_PHOTOS), {})
+    return fit_sprayer(field, backend.info.names, crops, Limits()) if _has_weeds(field, crops) else None
+
+
+def _field_nms(point: OperatingPoint, records: list[LabelledPhoto]) -> NmsSettings:
+    """The NMS that the point is used with, down to the lowest threshold that is tried."""
+    least = min([float(LEVELS[0]), *point.thresholds.values()])
+    max_det = max(NmsSettings.max_det, validation_nms(records).max_det)
+    return NmsSettings(least, point.iou_thres, max_det, nested_thres=point.nested_thres)
+
+
+def _has_weeds(evaluation: Evaluation, crops: tuple[str, ...]) -> bool:
+    return any(count and name not in crops for name, count in zip(evaluation.names, evaluation.instances, strict=True))
 
 
 def dataset_for(
@@ -183,6 +239,18 @@ def evaluate_records(
     else:
         names, numbers = _matched_classes(detector.names, dataset)
         records = [replace(record, classes=numbers[record.classes]) for record in records]
+    evaluation = _run(detector, names, records, skipped)
+    if not evaluation.instances.any():
+        raise UserError(f"{dataset.file} has no readable photo with a labelled box to score on.")
+    return evaluation
+
+
+def _run(
+    detector: Detector | AutoTilingDetector,
+    names: Sequence[str],
+    records: list[LabelledPhoto],
+    skipped: dict[Path, str],
+) -> Evaluation:
     kept, detections = [], []
     results = progress(detector.stream(record.image for record in records), "scoring", total=len(records), unit="photo")
     for record, found in zip(records, results, strict=True):
@@ -192,10 +260,7 @@ def evaluate_records(
         else:
             kept.append(record)
             detections.append(replace(found, classes=0 * found.classes) if names == ONE_CLASS else found)
-    evaluation = Evaluation(names, kept, detections)
-    if not evaluation.instances.any():
-        raise UserError(f"{dataset.file} has no readable photo with a labelled box to score on.")
-    return evaluation
+    return Evaluation(names, kept, detections)
 
 
 def _matched_classes(known: tuple[str, ...], dataset: Dataset) -> tuple[Any, np.ndarray]:

@@ -16,8 +16,14 @@ class ValOptions(InferenceOptions):
     max_det: int | None = option(
         None, "maximum detections per photo (default: 300, or more for dense photos)", type=COUNT
     )
+    max_crop_hit: float | None = option(
+        None, "largest share of crop plants that the sprayer may hit (default: 0.05)", type=FRACTION
+    )
     target_recall: float | None = option(
-        None, "share of each weed to hit, which sets the thresholds (default: 0.9)", type=FRACTION
+        None, "share of the weeds to hit (default: the most within --max-crop-hit; 0.9 without a crop)", type=FRACTION
+    )
+    thresholds: str | None = option(
+        None, "score this operating point, and fit none: a thresholds.yaml, or `model` for the model's own"
     )
     single_cls: bool = option(False, "treat all classes as one")
     verbose: bool = option(False, "print each class even when there are more than 50")

@@ -69,8 +69,8 @@ def plot_results(file: Path, rows: Sequence[dict[str, float]], title: str = "") 
         save_figure(figure, file)
 
 
-def plot_sprayer(file: Path, curves: dict[str, list[Any]], title: str = "") -> None:
-    """Weeds hit, crop plants hit and ground sprayed, when every weed class has the same threshold."""
+def plot_sprayer(file: Path, curves: dict[str, list[Any]], figures: dict[str, Any], title: str = "") -> None:
+    """Weeds hit, crop plants hit and ground sprayed, when all weeds have one threshold. Dotted lines mark the point."""
     figure = Figure((8, 5))
     axes = figure.add_axes(
         (0.08, 0.1, 0.64, 0.82), xlabel="confidence", ylabel="share", xlim=(0, 1), ylim=(0, 1.01), title=title
@@ -85,6 +85,10 @@ def plot_sprayer(file: Path, curves: dict[str, list[Any]], title: str = "") -> N
             )[0]
             for key in shown
         ]
+        for threshold in {row["threshold"] for row in figures["per_class"].values()} - {None}:
+            axes.axvline(threshold, color="grey", linestyle=":")
+        if figures["crops_hit"] is not None:
+            axes.axhline(figures["max_crop_hit"], color="grey", linestyle=":")
         labels = [f"{key[4:]} hit" if "/" in key else key.replace("_", " ") for key in shown]
         axes.legend(
             lines[:MAX_LEGEND_ENTRIES],

@@ -1,140 +1,178 @@
-"""What a spot sprayer would do with the detections: weeds hit, crop plants hit, and ground sprayed.
+"""What a spot sprayer would do at an operating point: weeds hit, crop plants hit and ground sprayed."""
 
-The sprayer wets the boxes of weed classes. A weed is hit when half of its box is wet, and a crop plant when a tenth is.
-"""
-
-import json
 import math
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import yaml
 
+from weedling.models.metadata import OperatingPoint
+from weedling.utils.evaluation.coverage import ALWAYS, LEVELS, Coverage, score_ranks
+from weedling.utils.evaluation.fitting import MIN_PLANTS, RECALL_WITHOUT_CROP, Limits, PointFit
 from weedling.utils.evaluation.metrics import Evaluation
-from weedling.utils.files import write_atomic
+from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.operating_point import FEW_WEEDS_HIT, spray_ground
 
-TARGET_RECALL = 0.9  # The share of each weed to hit, unless the user says
-LEVELS = np.arange(1, 100) / 100  # The thresholds that are tried
-DETECT_THRESHOLD = 0.25  # detect.py's default, for a weed that the photos lack
-WEED_WET, CROP_WET = 0.5, 0.1
-CELLS = (256, 2048)  # Along a photo's long side: enough for a small plant to span 8, within these bounds
+Z_90 = 1.645
+PHOTO_RUNS = 20  # Consecutive photos are alike, so intervals treat them as this many runs.
+SCORED = ("max_crop_hit", "target_recall", "images", "weeds_hit", "crops_hit", "ground_sprayed")  # Kept in a model
 
 
-class Sprayer:
-    def __init__(self, evaluation: Evaluation, crops: Sequence[str], target: float | None = None) -> None:
-        self.evaluation, self.target = evaluation, TARGET_RECALL if target is None else target
-        self.weeds = [index for index, name in enumerate(evaluation.names) if name not in crops]
-        plant_classes = np.concatenate([record.classes[record.classes >= 0] for record in evaluation.records])
-        self.plant_classes, self.is_weed = plant_classes, np.isin(plant_classes, self.weeds)
-        self.thresholds = self._thresholds()
-        self.outcome = {key: values[0] for key, values in self._rates(self.thresholds, LEVELS[:1]).items()}
+@dataclass(frozen=True, eq=False)
+class SprayerScore:
+    point: OperatingPoint
+    figures: dict[str, Any]  # What sprayer.json holds besides the curves. A rate is None with no such plant to count.
+    curves: dict[str, list[Any]]  # The rates with the point's guard, when every weed class has the same threshold
 
-    @cached_property
-    def curves(self) -> dict[str, list[Any]]:
-        """The rates when every weed class has the same threshold."""
-        return {"confidence": LEVELS.tolist()} | self._rates(np.zeros(len(self.evaluation.names)), LEVELS)
 
-    def figures(self) -> dict[str, Any]:
-        """What sprayer.json holds."""
-        return self.at_thresholds() | {"curves": self.curves}
+def fit_sprayer(evaluation: Evaluation, names: tuple[str, ...], crops: Collection[str], limits: Limits) -> SprayerScore:
+    """The best point for a model with these classes. The photos must hold a labelled weed."""
+    coverage = Coverage(evaluation, crops)
+    fit = PointFit(evaluation, coverage, limits)
+    sprayer = _scored(evaluation, coverage, fit.point(names), limits)
+    figures, target = sprayer.figures, limits.target_recall
+    if target is not None and figures["weeds_hit"] < target:
+        needed = fit.least_crop_hit(target)
+        figures["warnings"][0] = (
+            f"No threshold hits {target:.0%} of the weeds, however much of the crop is hit."
+            if needed is None
+            else f"Hitting {target:.0%} of the weeds and at most {_limit(limits)} of the crop can't both be had: that "
+            f"many weeds would cost {needed:.1%} of the crop plants. This point keeps to the crop's limit."
+        )
+    point = replace(sprayer.point, scored={key: figures[key] for key in SCORED})
+    return SprayerScore(point, figures | {"fitted": True}, sprayer.curves)
 
-    def at_thresholds(self) -> dict[str, Any]:
-        """The thresholds, and the rates there. A rate is None where there is no such plant to count."""
-        names = self.evaluation.names
-        hit = {names[i]: self.outcome[f"hit/{names[i]}"] for i in self.weeds}
-        per_class = {
-            names[i]: {
-                "threshold": float(self.thresholds[i]),
-                "hit": rate,
-                "reached": rate is not None and rate >= self.target,
-            }
-            for i, rate in zip(self.weeds, hit.values(), strict=True)
-        }
-        overall = {key: self.outcome[key] for key in ("weeds_hit", "crops_hit", "ground_sprayed")}
-        return {"target_recall": self.target, **overall, "per_class": per_class}
 
-    def save(self, folder: Path, known: Sequence[str]) -> None:
-        """`known` are the model's own classes."""
-        figures = self.figures()
-        write_atomic(folder / "sprayer.json", json.dumps(figures, ensure_ascii=False))
-        thresholds = {name: row["threshold"] for name, row in figures["per_class"].items() if name in known}
-        write_atomic(folder / "thresholds.yaml", yaml.safe_dump(thresholds, sort_keys=False, allow_unicode=True))
+def score_sprayer(
+    evaluation: Evaluation, point: OperatingPoint, crops: Collection[str], limits: Limits
+) -> SprayerScore:
+    """A given point. The detections were made with its NMS settings, at its thresholds or lower."""
+    return _scored(evaluation, Coverage(evaluation, crops), point, limits)
 
-    def _thresholds(self) -> np.ndarray:
-        """From the lowest, each class's is raised in turn for as long as every weed keeps its rate of hits."""
-        zeros = np.zeros(len(self.evaluation.names))
-        # [weed plants, weed classes]: the score down to which a class's boxes are needed to hit a plant alone
-        needed = np.zeros((self.is_weed.sum(), len(self.weeds)))
-        for column, index in enumerate(self.weeds):
-            needed[:, column] = np.concatenate([hits for hits, _ in self._wettings([index], zeros)])[self.is_weed]
-        plant_classes, thresholds = self.plant_classes[self.is_weed], np.full(len(self.weeds), LEVELS[0])
-        counts = np.bincount(plant_classes, minlength=len(zeros))
 
-        def hits(trial: np.ndarray) -> np.ndarray:
-            return np.bincount(plant_classes, (needed > trial).any(1), len(zeros))
+def passing(found: Detections, point: OperatingPoint) -> Detections:
+    return found[found.scores > np.array([point.thresholds[name] for name in found.names])[found.classes]]
 
-        wanted = np.minimum(hits(thresholds), np.ceil(self.target * counts - 1e-9))
-        # Together first, or one class's boxes would be left to do the others' work.
-        for level in LEVELS:
-            for column in range(len(thresholds)):
-                trial = np.where(np.arange(len(thresholds)) == column, level, thresholds)
-                thresholds = trial if (hits(trial) >= wanted).all() else thresholds
-        by_class = np.zeros(len(self.evaluation.names))
-        by_class[self.weeds] = np.where(counts[self.weeds] > 0, thresholds, np.minimum(thresholds, DETECT_THRESHOLD))
-        return by_class
 
-    def _rates(self, thresholds: np.ndarray, levels: np.ndarray) -> dict[str, list[Any]]:
-        """At each of the levels, from the boxes that pass their class's threshold."""
-        hits, ground = [], np.zeros(len(levels))
-        for own, scores in self._wettings(self.weeds, thresholds):
-            hits.append(own)
-            ground += 1 - np.searchsorted(np.sort(scores, None), levels, "right") / scores.size
-        wet = np.concatenate(hits)[:, None] > levels
-        groups = {"weeds_hit": self.is_weed, "crops_hit": ~self.is_weed}
-        groups |= {f"hit/{self.evaluation.names[index]}": self.plant_classes == index for index in self.weeds}
-        rates = {key: wet[who].mean(0).tolist() if who.any() else [None] * len(levels) for key, who in groups.items()}
-        return rates | {"ground_sprayed": (ground / len(hits)).tolist()}
+def _scored(evaluation: Evaluation, coverage: Coverage, point: OperatingPoint, limits: Limits) -> SprayerScore:
+    grounds = [spray_ground(passing(found, point), point) for found in evaluation.detections]
+    may_spray = coverage.ranks((ground.keep_off, ALWAYS) for ground in grounds) == 0
+    outcome = coverage.wetting(may_spray * coverage.ranks((ground.weeds.boxes, ALWAYS) for ground in grounds))
+    weeds = (spray_ground(found, point).weeds for found in evaluation.detections)
+    sweep = coverage.wetting(may_spray * coverage.ranks((found.boxes, score_ranks(found.scores)) for found in weeds))
+    classes = {name: coverage.classes == i for i, name in enumerate(evaluation.names) if coverage.is_weed_class[i]}
+    groups = {"weeds_hit": coverage.is_weed, "crops_hit": ~coverage.is_weed}
+    runs = coverage.photos * PHOTO_RUNS // len(evaluation.records)
 
-    def _wettings(self, classes: Sequence[int], thresholds: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For each photo, the threshold below which each plant is hit, and the best score over each cell of ground."""
-        for record, found in zip(self.evaluation.records, self.evaluation.detections, strict=True):
-            plants, plant_classes = record.boxes[record.classes >= 0], record.classes[record.classes >= 0]
-            smallest = ((plants[:, 2:] - plants[:, :2]) * found.size).min(initial=max(found.size))
-            cells = np.clip(8 * max(found.size) / max(smallest, 1), *CELLS)
-            size = np.maximum(np.array(found.size) * cells / max(found.size), 1).round().astype(int)
-            scores = np.zeros(size[::-1], np.float32)
-            found = found[
-                np.isin(found.classes, classes) & (found.scores > np.maximum(thresholds[found.classes], LEVELS[0]))
-            ]
-            for place, score in list(zip(_places(found.boxes / (found.size * 2), size), found.scores, strict=True))[
-                ::-1
-            ]:
-                scores[place] = score
-            hits = np.zeros(len(plants))
-            for at, place in enumerate(_places(plants, size)):
-                ranked = np.sort(scores[place], None)
-                hits[at] = ranked[-math.ceil(len(ranked) * (WEED_WET if plant_classes[at] in self.weeds else CROP_WET))]
-            yield hits, scores
+    def rate(key: str, who: np.ndarray) -> dict[str, Any]:
+        hit = outcome.hit[who, 0]
+        interval = rate_interval(hit, runs[who]) if len(hit) else None
+        return {key: float(hit.mean()) if len(hit) else None, f"{key}_interval": interval}
+
+    figures: dict[str, Any] = {"fitted": False, **vars(limits), "images": len(evaluation.records)}
+    figures |= {"weeds": int(coverage.is_weed.sum()), "crop_plants": int((~coverage.is_weed).sum())}
+    for key, who in groups.items():
+        figures |= rate(key, who)
+    figures |= {"ground_sprayed": float(outcome.ground[0]), "guard_margin": point.guard_margin, "per_class": {}}
+    for name, who in classes.items():
+        row = {"threshold": point.thresholds.get(name), "plants": int(who.sum()), **rate("hit", who)}
+        target = RECALL_WITHOUT_CROP if limits.target_recall is None else limits.target_recall
+        figures["per_class"][name] = row | {"reached": row["hit"] is not None and row["hit"] >= target}
+    figures["warnings"] = _warnings(figures, limits, has_crop_class=not coverage.is_weed_class.all())
+    curves = {"confidence": LEVELS.tolist(), "ground_sprayed": sweep.ground.tolist()}
+    for key, who in (groups | {f"hit/{name}": who for name, who in classes.items()}).items():
+        curves[key] = sweep.hit[who].mean(0).tolist() if who.any() else [None] * len(LEVELS)
+    return SprayerScore(point, figures, curves)
+
+
+def rate_interval(hit: np.ndarray, runs: np.ndarray) -> list[float]:
+    """Wilson's 90% interval for the share of plants hit, widened by how much the runs of photos differ."""
+    rate, count, sizes = hit.mean(), float(len(hit)), np.bincount(runs)
+    used = np.count_nonzero(sizes)
+    if used == 1 or rate in (0, 1):  # Nothing shows how alike a run's plants are, so they count as few.
+        count = math.sqrt(count * used)
+    elif variance := ((np.bincount(runs, hit) - rate * sizes) ** 2).sum() / count**2 * used / (used - 1):
+        count = min(count, rate * (1 - rate) / variance)
+    share = Z_90**2 / count
+    middle, half = rate + share / 2, math.sqrt(share * rate * (1 - rate) + share**2 / 4)
+    return [float(np.clip(end / (1 + share), 0, 1)) for end in (middle - half, middle + half)]
+
+
+def _limit(limits: Limits) -> str:
+    return f"{100 * limits.max_crop_hit:g}%"
+
+
+def _warnings(figures: dict[str, Any], limits: Limits, has_crop_class: bool) -> list[str]:
+    """A missed target comes first."""
+    weeds_hit, crops_hit, target, warnings = figures["weeds_hit"], figures["crops_hit"], limits.target_recall, []
+    short = [name for name, row in figures["per_class"].items() if row["plants"] >= MIN_PLANTS and not row["reached"]]
+    if target is None:
+        if weeds_hit is not None and weeds_hit < FEW_WEEDS_HIT:
+            looser = ", or raise --max-crop-hit" if crops_hit else ""
+            warnings.append(f"Most weeds are missed at this point. Label more photos of weeds{looser}.")
+    elif weeds_hit is not None and weeds_hit < target:
+        warnings.append(f"This point misses the target of {target:.0%} of the weeds.")
+    elif short:
+        warnings.append(
+            f"The target of {target:.0%} is reached for the weeds together, but not for {', '.join(short)}."
+        )
+    if 0 < figures["weeds"] < MIN_PLANTS:
+        warnings.append(f"The photos hold only {figures['weeds']} labelled weeds, so these rates are rough.")
+    if crops_hit is None:
+        if has_crop_class:
+            warnings.append("These photos have no labelled crop plant, so the harm to the crop is unknown.")
+    elif crops_hit > limits.max_crop_hit:
+        warnings.append(f"This point hits {crops_hit:.1%} of the crop plants, over the limit of {_limit(limits)}.")
+    elif (most := figures["crops_hit_interval"][1]) > max(2 * limits.max_crop_hit, limits.max_crop_hit + 0.05):
+        warnings.append(
+            f"With {figures['crop_plants']:,} crop plants in {figures['images']:,} photos, as much as {most:.0%} of "
+            "the crop may be hit. Label more validation photos."
+        )
+    return warnings
 
 
 def sprayer_lines(figures: dict[str, Any]) -> list[str]:
-    """A heading, and `Sprayer.at_thresholds()` in words."""
+    """A heading, and `SprayerScore.figures` in words. An earlier release's run has saved fewer of them."""
 
     def percent(rate: float | None) -> str:
         return "none labelled" if rate is None else f"{rate:.1%}"
 
-    lines = [f"Sprayer, set to hit {figures['target_recall']:.0%} of each weed on these photos:"]
+    def span(interval: list[float]) -> str:
+        return "{:.0%} to {:.0%}".format(*interval)
+
+    lines = [_heading(figures)]
     for name, row in figures["per_class"].items():
-        short = " (the target is out of reach)" if row["hit"] is not None and not row["reached"] else ""
-        lines.append(f"  {name}: threshold {row['threshold']:.2f}, hit {percent(row['hit'])}{short}")
+        threshold = "not a class of the model" if row["threshold"] is None else f"threshold {row['threshold']:g}"
+        doubt = f" of {row['plants']:,} ({span(row['hit_interval'])})" if row.get("hit_interval") else ""
+        lines.append(f"  {name}: {threshold}, hit {percent(row['hit'])}{doubt}")
+    if (margin := figures.get("guard_margin")) is not None:
+        lines.append(f"  Spray is kept off detected crop{f', and {margin:.0%} of its size around it' * bool(margin)}.")
     rates = (percent(figures[key]) for key in ("weeds_hit", "crops_hit", "ground_sprayed"))
-    return [*lines, "  Weeds hit: {}. Crop plants hit: {}. Ground sprayed: {}.".format(*rates)]
+    lines.append("  Weeds hit: {}. Crop plants hit: {}. Ground sprayed: {}.".format(*rates))
+    intervals = {"weeds": figures.get("weeds_hit_interval"), "crop plants": figures.get("crops_hit_interval")}
+    if spans := [f"{span(interval)} of the {what}" for what, interval in intervals.items() if interval]:
+        lines.append(f"  90% intervals: {', and '.join(spans)}.")
+    return lines + [f"WARNING: {warning}" for warning in figures.get("warnings", ())]
 
 
-def _places(fractions: np.ndarray, size: np.ndarray) -> list[tuple[slice, slice]]:
-    low = np.minimum((fractions[:, :2] * size).round(), size - 1).astype(int)
-    high = np.maximum((fractions[:, 2:] * size).round(), low + 1).astype(int)
-    return [np.s_[top:bottom, left:right] for left, top, right, bottom in np.hstack([low, high]).tolist()]
+def _heading(figures: dict[str, Any]) -> str:
+    if not figures.get("fitted", True):
+        return "Sprayer, at the given operating point:"
+    target = figures["target_recall"]
+    limit = figures.get("max_crop_hit") if figures["crops_hit"] is not None else None
+    if target is None and limit is None:
+        return f"Sprayer, fitted on these photos to hit up to {RECALL_WITHOUT_CROP:.0%} of the weeds:"
+    weeds = "the most weeds" if target is None else f"{target:.0%} of the weeds"
+    crop = "" if limit is None else f", and at most {100 * limit:g}% of the crop"
+    return f"Sprayer, fitted on these photos to hit {weeds}{crop}:"
+
+
+class Sprayer:
+    """For training's summary, until it calls `fit_to_photos`."""
+
+    def __init__(self, evaluation: Evaluation, crops: Collection[str]) -> None:
+        self.evaluation, self.crops = evaluation, crops
+
+    def at_thresholds(self) -> dict[str, Any]:
+        return fit_sprayer(self.evaluation, tuple(self.evaluation.names), self.crops, Limits()).figures

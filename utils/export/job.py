@@ -16,7 +16,7 @@ from weedling.utils.console import say, warn
 from weedling.utils.data.runs import chosen_weights
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.job import dataset_for
-from weedling.utils.export import graph
+from weedling.utils.export import graph, owl
 from weedling.utils.export.check import Measurement, compare, measure, measure_in_child
 from weedling.utils.export.deepstream import write_deepstream_files
 from weedling.utils.export.destination import Destination
@@ -26,7 +26,7 @@ from weedling.utils.export.isolation import Aborted, Result, isolated
 from weedling.utils.export.model_info import exported_info, requested_precision
 from weedling.utils.export.ncnn import write_ncnn
 from weedling.utils.export.openvino import write_openvino
-from weedling.utils.export.options import FORMATS, ExportOptions
+from weedling.utils.export.options import FORMATS, LAYOUTS, ExportOptions
 from weedling.utils.export.samples import Samples
 from weedling.utils.files import refuse_inside
 from weedling.utils.inference.backends import open_backend
@@ -63,6 +63,7 @@ def _write_formats(job: "ExportJob") -> None:
             job.prepare_for_device()
             raise UserError(f"No engine was built. {reason}") from None
         job.write("engine", builder)
+    say(job.describe_layout())
 
 
 class ExportJob:
@@ -83,6 +84,14 @@ class ExportJob:
         if not onnx_info:
             self.checkpoint: Any = open_backend(str(self.file), "cpu")
         self.info = exported_info(onnx_info or self.checkpoint.info, options, self.file)
+        self.weeds: dict[int, float] = {}  # The thresholds to fold into the scores
+        if self.info.layout == "owl" and not self.from_onnx:
+            self.weeds, self.info = owl.weed_thresholds(self.info), owl.weeds_only(self.info)
+            if self.info.notes.tiled:
+                warn(
+                    f"This model learnt from tiles of {self.info.notes.tile} px, and OpenWeedLocator runs each frame "
+                    "whole. Its frames should show about as much ground as one tile."
+                )
         self.open_dataset = functools.partial(dataset_for, weights, options.data, note=self.info.notes.photos)
         self.dataset = self.open_dataset() if options.data else None
         if self.dataset:
@@ -99,7 +108,16 @@ class ExportJob:
     def _file_name(self, name: str, target: str | None = None) -> str:
         precision = "_int8" if self.quantising else ""
         purpose = "_tensorrt" if target else ""
-        return f"{self.file.stem}{precision}{purpose}{FOLDER_SUFFIXES.get(name, f'.{name}')}"
+        owl_only = "_owl" if self.options.layout == "owl" and not self.from_onnx else ""  # It lacks the crop's classes.
+        return f"{self.file.stem}{owl_only}{precision}{purpose}{FOLDER_SUFFIXES.get(name, f'.{name}')}"
+
+    def describe_layout(self) -> str:
+        layout, point = self.info.layout, self.info.notes.operating_point
+        line = f"Layout: {layout}, which is read by Weedling, {LAYOUTS[layout]}."
+        if layout == "owl":
+            return f"{line} It has the weeds alone: spray them above a confidence of {owl.OWL_THRESHOLD}."
+        carried = "Only Weedling applies its operating point" if point else "It has no operating point"
+        return f"{line} {carried}. For OpenWeedLocator, export with --layout owl."
 
     def _set_aside(self) -> None:
         planned = [self.folder / self._file_name(name) for name in self.options.include]
@@ -116,7 +134,9 @@ class ExportJob:
             return graph.with_metadata(graph.read_graph(self.file)[0], self.info)
         from weedling.utils.export.from_torch import trace_onnx
 
-        model = trace_onnx(self.checkpoint.model, self.info, self.options.opset, tiles_apart, self.options.dynamic)
+        model = trace_onnx(
+            self.checkpoint.model, self.info, self.weeds, self.options.opset, tiles_apart, self.options.dynamic
+        )
         if self.options.simplify:
             model = self._with_onnx_runtime(graph.simplified, model)
         return graph.with_metadata(model, self.info)
@@ -142,7 +162,7 @@ class ExportJob:
             if name == "torchscript":
                 from weedling.utils.export.from_torch import write_torchscript
 
-                write_torchscript(self.checkpoint.model, self.info, path, self.weights_sha256)
+                write_torchscript(self.checkpoint.model, self.info, self.weeds, path, self.weights_sha256)
             else:
                 model, info = self._graph("engine" if for_deepstream else target or name)
                 if builder:
@@ -222,7 +242,10 @@ class ExportJob:
     def expected(self) -> Measurement | Aborted:
         if self.from_onnx:
             return self._measure(self.file)
-        return measure(self.checkpoint, "cpu", self.images, self.dataset)
+        from weedling.utils.export.from_torch import OwlBackend
+
+        source = OwlBackend(self.checkpoint.model, self.info, self.weeds) if self.weeds else self.checkpoint
+        return measure(source, "cpu", self.images, self.dataset)
 
     def prepare_for_device(self) -> None:
         """Leave an ONNX file from which the device can build the engine, and say how."""

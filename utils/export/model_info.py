@@ -1,12 +1,14 @@
-"""The input shape, batch size and layout that export.py's options give a model."""
+"""The input shape, batch size, layout and operating point that export.py's options give a model."""
 
 from dataclasses import replace
 from pathlib import Path
 
+from weedling.utils.console import warn
 from weedling.utils.errors import UserError
 from weedling.utils.export.options import ExportOptions
 from weedling.utils.inference.detector import input_shape
 from weedling.utils.inference.info import ModelInfo
+from weedling.utils.inference.operating_point import operating_settings
 
 
 def requested_precision(info: ModelInfo, options: ExportOptions) -> str:
@@ -19,6 +21,7 @@ def exported_info(info: ModelInfo, options: ExportOptions, weights: Path) -> Mod
     """`info` describes `weights`, which is a checkpoint or an ONNX file."""
     shape = input_shape(info, options.imgsz)
     enlargement = max(shape) / max(info.shape)
+    info = _with_point(info, options, is_resized=enlargement != 1)
     if info.notes.tile and (info.notes.tiled or enlargement > 1):
         # Tiles grow with the input, so that plants keep the size that they had in training.
         info = replace(info, notes=replace(info.notes, tile=round(info.notes.tile * enlargement)))
@@ -30,10 +33,24 @@ def exported_info(info: ModelInfo, options: ExportOptions, weights: Path) -> Mod
     return replace(info, shape=shape, batch=batch, layout=options.layout or "yolov5")
 
 
+def _with_point(info: ModelInfo, options: ExportOptions, is_resized: bool) -> ModelInfo:
+    point = info.notes.operating_point
+    if options.thresholds:
+        point = operating_settings(info, options.thresholds, spraying=True, report=lambda line: None)[1]
+    elif point and (is_resized or (options.int8 and info.precision != "int8")):
+        point = replace(point, scored=None)
+        warn(
+            f"The operating point was fitted {'at another --imgsz' if is_resized else 'without --int8'}, so it may hit "
+            "other shares of the weeds and the crop. Check the export with val.py --thresholds model."
+        )
+    return replace(info, notes=replace(info.notes, operating_point=point))
+
+
 def _refuse_options_that_need_a_checkpoint(info: ModelInfo, options: ExportOptions, weights: Path) -> None:
     precision = requested_precision(info, options)
     needs_checkpoint = {
         "Changing --layout": options.layout not in (None, info.layout),
+        "Changing the thresholds in its scores": info.layout == "owl" and options.thresholds is not None,
         "--dynamic": options.dynamic and info.fixed,
         "Changing --batch-size": info.fixed and options.batch_size not in (None, info.batch),
         f"Converting {info.precision} to {precision}": info.precision not in ("fp32", precision),

@@ -5,6 +5,12 @@ from dataclasses import dataclass
 from weedling.utils.cli import COUNT, SIDE, number, option
 
 FORMATS = ("onnx", "engine", "openvino", "ncnn", "torchscript")
+LAYOUTS = {  # And what reads each
+    "yolov5": "YOLOv5 and OpenCV's DNN module",
+    "deepstream": "DeepStream-Yolo",
+    "ultralytics": "the ultralytics package",
+    "owl": "OpenWeedLocator and the ultralytics package",
+}
 
 
 @dataclass(frozen=True)
@@ -12,7 +18,9 @@ class ExportOptions:
     weights: str | None = option(
         None, "a checkpoint, or an ONNX file from this script (default: the latest run's best.pt)", "--weight"
     )
-    include: tuple[str, ...] = option(("onnx",), "formats", nargs="+", choices=FORMATS, type=str.lower)
+    include: tuple[str, ...] = option(
+        (), "formats (default: onnx, or ncnn for --layout owl)", nargs="+", choices=FORMATS, type=str.lower
+    )
     imgsz: tuple[int, ...] | None = option(
         None, "one side, or height and width (default: as trained)", "--img", "--img-size", type=SIDE, nargs="+"
     )
@@ -21,8 +29,11 @@ class ExportOptions:
     )
     layout: str | None = option(
         None,
-        "layout of the output tensor (default: yolov5, which OpenCV reads too)",
-        choices=("yolov5", "deepstream", "ultralytics"),
+        "layout of the output tensor (default: yolov5, which OpenCV reads too); owl is for OpenWeedLocator",
+        choices=tuple(LAYOUTS),
+    )
+    thresholds: str | None = option(
+        None, "the operating point to carry: a thresholds.yaml from val.py (default: the model's own)"
     )
     dynamic: bool = option(False, "accept any batch size and, except for DeepStream, any height and width")
     half: bool = option(False, "FP16, with input, output and box decoding in FP32")
@@ -35,3 +46,7 @@ class ExportOptions:
     workspace: float = option(2, "GiB that TensorRT may use while it builds", type=number(float, 0.01))
     cache: str | None = option(None, "TensorRT's timing cache (default: one in the user's cache folder)")
     output: str | None = option(None, "folder to write in (default: that of the weights)")
+
+    def __post_init__(self) -> None:
+        if not self.include:
+            object.__setattr__(self, "include", ("ncnn",) if self.layout == "owl" else ("onnx",))

@@ -1,13 +1,10 @@
-"""What a user says of a model's classes, by name: which to keep, which are crops, and their thresholds."""
+"""What a user says of a model's classes, by name: which to keep, and which are crops."""
 
-import math
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 from weedling.utils.class_names import ClassResolver
 from weedling.utils.console import first_few
 from weedling.utils.errors import UserError
-from weedling.utils.yamls import read_yaml
 
 
 def class_indexes(names: Sequence[str], given: str | int | Iterable[str | int] | None) -> tuple[int, ...] | None:
@@ -40,19 +37,3 @@ def crop_classes(
     if unknown := [name for name in chosen if not classes.knows(name)]:
         raise UserError(f"The crop {unknown[0]!r} is not one of the classes: {first_few(names, 12)}.")
     return tuple(names[classes.resolve(name, "") or 0] for name in chosen)
-
-
-def read_thresholds(file: Path, names: Sequence[str], default: float) -> tuple[float, ...]:
-    """A confidence threshold for every class, from a YAML of `name: score` lines."""
-    classes, thresholds = ClassResolver(names, {}, [], []), [default] * len(names)
-    for name, text in read_yaml(file.expanduser(), as_text=True).items():
-        if not classes.knows(name):
-            raise UserError(f"{file}: {unknown_class(name, names)}")
-        try:
-            value = float(text)
-        except (TypeError, ValueError):
-            value = math.nan
-        if not 0 <= value <= 1:
-            raise UserError(f"{file}: the threshold of {name} is {text!r}. Make it a number from 0 to 1.")
-        thresholds[classes.resolve(name, "") or 0] = value
-    return tuple(thresholds)

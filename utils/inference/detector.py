@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from weedling.models.metadata import OperatingPoint
 from weedling.utils.boxes import area
 from weedling.utils.console import warn
 from weedling.utils.errors import UserError, result_or_error
@@ -16,6 +17,7 @@ from weedling.utils.inference.backends import Backend, predict
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import NmsSettings, non_max_suppression
+from weedling.utils.inference.operating_point import SprayGround, spray_ground
 from weedling.utils.parallel import batched, threaded_map
 from weedling.utils.predictions import Predictions
 
@@ -48,7 +50,9 @@ class Detector:
         nms: NmsSettings = NmsSettings(),  # noqa: B008
         batch_size: int | None = None,
         workers: int = 8,
+        point: OperatingPoint | None = None,
     ) -> None:
+        self.point = point  # That which `nms` is from
         self.backend = backend
         self.names = backend.info.names
         self.shape = input_shape(backend.info, imgsz)
@@ -58,6 +62,18 @@ class Detector:
 
     def __call__(self, images: Any) -> Any:
         return detect_all(self.stream, images)
+
+    def spray_ground(self, found: Detections) -> SprayGround:
+        """Where to spray among this detector's results: the `weeds`' boxes, less the boxes of `keep_off`."""
+        if self.point is None:
+            raise UserError(
+                'Spraying needs an operating point. Load the model with thresholds="model", or with a file.'
+            )
+        if self.point.crops is None:
+            raise UserError("The model doesn't say which classes are crops. Load it with crops=[...], empty for none.")
+        if self.nms.classes is not None and {*map(self.names.index, self.point.guarded)} - {*self.nms.classes}:
+            raise UserError("Spray can't be kept off a crop that `classes` leaves out. Add the crop to them.")
+        return spray_ground(found, self.point)
 
     def stream(self, images: Iterable[object]) -> Iterator[Detections | UserError]:
         """Results in order, prefetched on threads. An image that can't be read yields its error."""

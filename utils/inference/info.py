@@ -16,6 +16,8 @@ from weedling.utils.errors import UserError
 from weedling.utils.files import write_atomic
 from weedling.utils.yamls import read_yaml
 
+CHANNELS_FIRST = ("ultralytics", "owl")  # The layouts whose output is [B, 4 + C, priors]
+
 
 @dataclass(frozen=True)
 class ModelInfo:
@@ -91,7 +93,7 @@ def as_input(images: np.ndarray) -> np.ndarray:
 
 def as_predictions(output: np.ndarray, info: ModelInfo) -> np.ndarray:
     """Any layout's output as YOLOv5's rows [B, priors, 5 + C]. Without objectness, the best score stands for it."""
-    if info.layout == "ultralytics":
+    if info.layout in CHANNELS_FIRST:
         boxes, scores = np.split(output.transpose(0, 2, 1), [4], 2)
         best = scores.max(2, keepdims=True)
         return np.concatenate([boxes, best, scores / np.maximum(best, 1e-30)], 2)

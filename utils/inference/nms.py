@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from weedling.utils.boxes import area, intersection, to_corners
+from weedling.utils.boxes import area, clipped, to_corners
+from weedling.utils.joining import pairs_in_range
 from weedling.utils.predictions import Predictions
+
+NESTED_BLOCK = 1024  # Boxes whose contents are looked at together
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class NmsSettings:
     agnostic: bool = False  # Whether boxes of different classes suppress each other
     classes: tuple[int, ...] | None = None
     thresholds: tuple[float, ...] | None = None  # Each class's own confidence threshold, none below `conf_thres`
-    nested_thres: float = 1.0  # Of two boxes, the weaker goes if more than this share of the smaller is in the other
+    nested_thres: float = 1.0  # A box goes if more than this share of it, from 0.5 to 1, lies in a better one
 
 
 VALIDATION = NmsSettings(conf_thres=0.001, iou_thres=0.6, max_det=300)
@@ -49,37 +52,46 @@ def nms_indexes(predicted: Predictions[np.ndarray], settings: NmsSettings) -> np
     order = order[np.argsort(-scores[order], kind="stable")]
     groups = np.zeros_like(order) if settings.agnostic else classes[order]
     boxes = to_corners(predicted.boxes[order])
-    kept = greedy_nms(boxes, groups, settings.iou_thres, settings.max_det)
-    return order[kept[unnested(boxes[kept], groups[kept], settings.nested_thres)]]
+    return order[greedy_nms(boxes, groups, settings.iou_thres, settings.max_det, settings.nested_thres)]
 
 
-def unnested(boxes: np.ndarray, groups: np.ndarray, nested_thres: float) -> np.ndarray:
-    """A mask of the boxes, sorted best first, that neither lie in a better one of their group nor hold one."""
-    kept = np.ones(len(boxes), bool)
-    if nested_thres < 1:
-        areas = area(boxes)
-        nested = intersection(boxes, boxes) > nested_thres * np.minimum.outer(areas, areas)
-        nested = np.triu(nested & (groups[:, None] == groups), 1)
-        for index in np.flatnonzero(nested.any(1)):
-            if kept[index]:
-                kept &= ~nested[index]
-    return kept
-
-
-def greedy_nms(boxes: np.ndarray, groups: np.ndarray, iou_thres: float, max_det: int) -> np.ndarray:
+def greedy_nms(
+    boxes: np.ndarray, groups: np.ndarray, iou_thres: float, max_det: int, nested_thres: float = 1
+) -> np.ndarray:
     """Greedy suppression within groups, of boxes sorted best first.
 
     Only a better box can suppress another, so weaker boxes are examined only while fewer than `max_det` are kept.
     """
     rects = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.float64)
-    kept, seen = np.zeros(0, np.int64), 0
+    apart = kept = np.zeros(0, np.int64)
+    seen = 0
     while seen < len(boxes) and len(kept) < max_det:
         next_best = np.arange(seen, min(len(boxes), max(4 * max_det, 2 * seen)))
-        indexes, seen = np.concatenate([kept, next_best]), next_best[-1] + 1
+        indexes, seen = np.concatenate([apart, next_best]), next_best[-1] + 1
         passed = []
         for group in np.unique(groups[indexes]):
             members = indexes[groups[indexes] == group]
             ranks = range(len(members), 0, -1)
             passed.append(members[cv2.dnn.NMSBoxes(rects[members].tolist(), list(ranks), 0, iou_thres)])
-        kept = np.sort(np.concatenate(passed))
+        apart = np.sort(np.concatenate(passed))
+        kept = apart[_unnested(boxes[apart], groups[apart], nested_thres)] if nested_thres < 1 else apart
     return kept[:max_det]
+
+
+def _unnested(boxes: np.ndarray, groups: np.ndarray, nested_thres: float) -> np.ndarray:
+    """A mask of the boxes, sorted best first, that don't lie in a better one of their group.
+
+    With over half of a box in another, so is its centre. Only such pairs are compared.
+    """
+    kept = np.ones(len(boxes), bool)
+    x, y = ((boxes[:, :2] + boxes[:, 2:]) / 2).T
+    from_left = np.argsort(x)
+    for start in range(0, len(boxes), NESTED_BLOCK):
+        block = boxes[start : start + NESTED_BLOCK]
+        outer, inner = pairs_in_range(block[:, 0], block[:, 2], x[from_left])
+        outer, inner = outer + start, from_left[inner]
+        near = (outer < inner) & (boxes[outer, 1] <= y[inner]) & (y[inner] <= boxes[outer, 3])
+        outer, inner = outer[near], inner[near]
+        inside = area(clipped(boxes[inner], boxes[outer])) > nested_thres * area(boxes[inner])
+        kept[inner[inside & (groups[outer] == groups[inner])]] = False
+    return kept

@@ -1,0 +1,42 @@
+"""The model that OpenWeedLocator gets. It sprays every class above one threshold, and can't spare a detected crop."""
+
+from dataclasses import replace
+
+from weedling.models.metadata import OperatingPoint
+from weedling.utils.errors import UserError
+from weedling.utils.inference.info import ModelInfo
+from weedling.utils.inference.operating_point import HOW_TO_FIT
+
+OWL_THRESHOLD = 0.5  # Its default confidence
+
+
+def weed_thresholds(info: ModelInfo) -> dict[int, float]:
+    """The classes to keep, by number, and the score of each that becomes OWL_THRESHOLD."""
+    point = info.notes.operating_point
+    if point is None:
+        raise UserError(f"--layout owl needs an operating point, and this model has none. {HOW_TO_FIT}")
+    if point.crops is None:
+        raise UserError(
+            "--layout owl needs to know weeds from crops. Run val.py with --crops, and give its thresholds."
+        )
+    weeds = [name for name in info.names if name not in point.crops]
+    if not weeds:
+        raise UserError("--layout owl keeps only the weeds, and every class of this model is a crop.")
+    thresholds = (point.unguarded_thresholds or {}) if point.guarded else point.thresholds
+    if any(name not in thresholds for name in weeds):
+        raise UserError(
+            "These thresholds rely on keeping spray off the crop, which OpenWeedLocator can't do. Give "
+            "`unguarded_thresholds` for every weed too, as val.py does."
+        )
+    return {info.names.index(name): thresholds[name] for name in weeds}
+
+
+def weeds_only(info: ModelInfo) -> ModelInfo:
+    """The metadata once the crops are gone and the thresholds are folded into the scores."""
+    names, point = tuple(info.names[index] for index in weed_thresholds(info)), info.notes.operating_point
+    assert point
+    folded = OperatingPoint(dict.fromkeys(names, OWL_THRESHOLD), (), point.iou_thres, point.nested_thres)
+    notes = replace(
+        info.notes, crops=(), operating_point=replace(folded, scored=None if point.guarded else point.scored)
+    )
+    return replace(info, names=names, notes=notes)
