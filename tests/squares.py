@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 import pytest
 import shapefile
+import shapely
 from PIL import ExifTags, Image
 from support import write
 
@@ -77,15 +78,20 @@ def located(file, pixels, seconds_south, error=None):
     Image.fromarray(pixels).save(write(file, b""), exif=exif, quality=98)
 
 
-def statuses_at(folder, points):
-    """By the GeoJSON, after checking that the Shapefile has its surveyed polygons and no others."""
+def zones_of(folder):
+    """The GeoJSON's polygons and properties, after checking that the Shapefile has its surveyed ones and no others."""
     features = json.loads((folder / "spray_map.geojson").read_text())["features"]
-    rings = np.array([feature["geometry"]["coordinates"][0] for feature in features])
-    low, high = rings.min(1), rings.max(1)
-    surveyed = [index for index, each in enumerate(features) if each["properties"]["status"] != "not surveyed"]
+    zones = [(shapely.geometry.shape(each["geometry"]), each["properties"]) for each in features]
     with shapefile.Reader(folder / "spray_map.shp") as shapes:
-        assert [record.as_dict() for record in shapes.records()] == [features[at]["properties"] for at in surveyed]
-        bounds = np.reshape([shape.bbox for shape in shapes.shapes()], (-1, 4))
-    np.testing.assert_allclose(bounds, np.hstack([low, high])[surveyed], atol=1e-9, rtol=0)
-    inside = [np.flatnonzero(((low <= point) & (point < high)).all(1)) for point in points]
-    return [features[at[0]]["properties"]["status"] if len(at) else "outside" for at in inside]
+        stored = [(shapely.geometry.shape(each.shape), each.record.as_dict()) for each in shapes.iterShapeRecords()]
+    surveyed = [zone for zone in zones if zone[1]["status"] != "not surveyed"]
+    for (ours, properties), (theirs, record) in zip(surveyed, stored, strict=True):
+        assert record == properties and ours.is_valid and ours.equals(theirs)
+    return zones
+
+
+def statuses_at(folder, points):
+    shapes, properties = zip(*zones_of(folder), strict=True)
+    point, zone = shapely.STRtree(shapes).query(shapely.points(points), "intersects")
+    found = dict(zip(point.tolist(), zone.tolist(), strict=True))
+    return [properties[found[at]]["status"] if at in found else "outside" for at in range(len(points))]

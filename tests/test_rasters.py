@@ -8,6 +8,7 @@ import sys
 import cv2
 import numpy as np
 import pytest
+import shapely
 from PIL import Image
 from support import ROOT, opened, run, write
 
@@ -15,7 +16,7 @@ import weedling
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UnreadableImage, UserError
 from weedling.utils.imaging.cache import PhotoCache
-from weedling.utils.imaging.decoding import decode_any, has_gaps, image_geometry, read_image, read_stored_values
+from weedling.utils.imaging.decoding import KeptPhoto, decode_any, image_geometry, read_image, read_stored_values
 from weedling.utils.imaging.exif import date_taken, gps_position
 from weedling.utils.imaging.rasters.bands import GREY
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic, is_orthomosaic
@@ -66,7 +67,7 @@ def surveyed(file):
             pixels = mosaic.window(np.array([left, top, right, bottom]))
             assert (whole[top:bottom, left:right] == (GREY if pixels is None else pixels)).all() and len(boxes) > 1
         centres = np.mgrid[: whole.shape[0], : whole.shape[1]][::-1].reshape(2, -1).T + 0.5
-        covered = mosaic.covers(mosaic.to_degrees(centres)[:, None].repeat(4, 1))
+        covered = shapely.contains_xy(mosaic.usable_ground(), centres)
     return whole, covered.reshape(whole.shape[:2])
 
 
@@ -269,7 +270,8 @@ def test_transparency_in_png_and_webp(tmp_path, name):
     else:
         Image.fromarray(rgba).save(file, lossless=True, exact=True)
     Image.fromarray(SCENE).convert("RGBA").save(opaque := tmp_path / "opaque.png")
-    assert has_gaps(file) and not has_gaps(opaque) and not is_orthomosaic(file)
+    for each, has_gaps in ((KeptPhoto(file), True), (KeptPhoto(opaque), False)):
+        assert each.read() is each.take() and each.has_gaps == has_gaps and not is_orthomosaic(each.file)
     for source in (file, Image.open(file), rgba):
         np.testing.assert_array_equal(decode_any(source).pixels, HOLED)
     assert_read_as(with_world_file(file), HOLED, HOLE)

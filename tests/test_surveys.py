@@ -13,8 +13,6 @@ import cv2
 import numpy as np
 import pytest
 import shapefile
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from squares import Squares, geotiff, located, on_ground, scene, statuses_at
 from support import ROOT, run, write
@@ -23,18 +21,18 @@ import weedling
 from weedling import detect
 from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.models.metadata import TrainingNotes
-from weedling.utils.boxes import intersection, to_centred
+from weedling.utils.boxes import to_centred
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.detection import job
 from weedling.utils.detection.outputs import ResultWriter
 from weedling.utils.errors import UserError
 from weedling.utils.imaging.rasters.ground import LocalPlane
-from weedling.utils.imaging.tiles import merge_tile_detections, overlap_test, tile_windows
+from weedling.utils.imaging.tiles import merge_tile_detections, tile_windows
 from weedling.utils.imaging.video import Video, VideoWriter
 from weedling.utils.inference import backends
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import NmsSettings, non_max_suppression
-from weedling.utils.mapping.spray_map import SprayMap
+from weedling.utils.mapping import pictures
 from weedling.utils.predictions import Predictions
 
 SURVEY = "--weights x --save-geojson --position-error 0.05 --buffer 0.05 --cell 0.25 --workers 0"
@@ -58,7 +56,7 @@ def use(monkeypatch):
 def captions(monkeypatch):
     """The warnings of each map's picture, which only one test takes the time to draw."""
     seen = []
-    monkeypatch.setattr(SprayMap, "_draw", lambda self, file, warnings: seen.append(" ".join(warnings)))
+    monkeypatch.setattr(pictures, "draw_spray_map", lambda file, grid, areas, warnings: seen.append(" ".join(warnings)))
     return seen
 
 
@@ -105,14 +103,6 @@ def test_a_plant_cut_by_a_seam_is_kept_when_the_other_tile_is_incomplete():
     tiles, found = tile_windows((200, 128), 128), [np.array([[110, 50, 128, 60, 0.9, 1]]), np.zeros((0, 6))]
     assert len(merge_tile_detections(tiles, found, np.array([True, True]))) == 0
     assert len(merge_tile_detections(tiles, found, np.array([True, False]))) == 1
-
-
-@given(st.integers(0, 1000))
-def test_overlap_test_agrees_with_the_full_table(seed):
-    rng = np.random.default_rng(seed)
-    tiles, corners = tile_windows((90, 70), 20), rng.integers(-10, 100, (200, 2))
-    tiles, boxes = tiles[rng.random(len(tiles)) < 0.15], np.hstack([corners, corners + rng.integers(1, 30, (200, 2))])
-    assert (overlap_test(tiles)(boxes) == (intersection(boxes, tiles) > 0).any(1)).all()
 
 
 @pytest.mark.parametrize("notes", [{"plant_sizes": TRAINED}, {}])
@@ -326,6 +316,7 @@ def test_a_model_error_ends_a_batch_with_no_map(use, tmp_path, monkeypatch):
     [
         ("shapefile", "pyshp", "a.jpg"),
         ("matplotlib.figure", "matplotlib", "a.jpg"),
+        ("shapely", "shapely", "a.jpg"),
         ("rasterio", "rasterio", "."),
         ("pi_heif", "pi-heif", "."),
     ],
@@ -343,6 +334,7 @@ def test_a_missing_package_is_named_before_any_work(use, tmp_path, monkeypatch, 
 
 def test_detecting_and_mapping_import_none_of_trainings_packages():
     absent = ["torch", "torchvision", "timm", "hotcoco", "defusedxml", "py7zr", "onnx", "platformdirs", "rasterio"]
+    absent += ["shapely", "scipy"]
     program = f"import sys; sys.modules.update(dict.fromkeys({absent}))\n"
     program += "import weedling.utils.detection.job, weedling.utils.evaluation.plots"
     subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True)

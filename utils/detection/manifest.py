@@ -5,6 +5,7 @@ import threading
 from pathlib import Path
 
 RUN_FILES = (
+    "cover.csv",
     "detections.geojson",
     "predictions.csv",
     "predictions.json",

@@ -5,17 +5,19 @@ import csv
 import json
 import re
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from weedling.utils.detection.manifest import Manifest
-from weedling.utils.imaging.canvas import Canvas
+from weedling.utils.imaging.canvas import Canvas, DecodedCanvas
 from weedling.utils.imaging.decoding import DecodedImage, write_image
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.results import ImageResult, save_yolo_labels
+from weedling.utils.mapping.tables import rounded
 from weedling.utils.spreadsheets import escape_formula
 
 # YOLOv5's three, then ours
@@ -25,7 +27,7 @@ COLUMNS = ("Image Name", "Prediction", "Confidence", "Frame", "Left", "Top", "Ri
 class ResultWriter(contextlib.ExitStack):
     """`append_to_tables` is called from one thread, in order, and the rest from any. Exiting completes the tables."""
 
-    def __init__(self, folder: Path, options: DetectOptions, names: tuple[str, ...]) -> None:
+    def __init__(self, folder: Path, options: DetectOptions, names: tuple[str, ...], has_frames: bool) -> None:
         super().__init__()
         self.folder, self.options, self._class_folders = folder, options, _folder_names(names)
         files = Manifest(folder, options.save_geojson)
@@ -35,6 +37,11 @@ class ResultWriter(contextlib.ExitStack):
             shutil.rmtree(folder / "crops", ignore_errors=True)
         self._csv = self._open("predictions.csv", "utf-8-sig") if options.save_csv else None
         self._json = self._open("predictions.json", "utf-8") if options.save_json else None
+        self._cover = None
+        if options.save_cover:
+            columns = ["source", "name", "count", "cover", *["frame"] * has_frames]
+            self._cover = csv.DictWriter(self._open("cover.csv", "utf-8-sig"), columns, extrasaction="ignore")
+            self._cover.writeheader()
         self._separator = "\n"
         if self._csv:
             csv.writer(self._csv).writerow(COLUMNS)
@@ -54,6 +61,15 @@ class ResultWriter(contextlib.ExitStack):
                 if (pixels := canvas.window(box)) is not None:
                     write_image(self.path(f"crops/{self._class_folders[index]}/{result.stem}-{number}.jpg"), pixels)
 
+    def save_photo(self, file: Path, result: ImageResult, picture: DecodedImage | None) -> None:
+        """Its `save_files`, and its picture with the boxes. With --nosave, only --save-crop needs the picture."""
+        self.save_files(result, DecodedCanvas(picture) if picture else None)
+        if picture and not self.options.nosave:
+            suffix = ".jpg" if file.suffix.lower() in (".heic", ".heif", ".mpo", ".jfif") else file.suffix
+            has_suffix = Path(result.output_name).name == file.name and suffix == file.suffix
+            name = result.output_name if has_suffix else result.output_name + suffix
+            write_image(self.path(name), self.annotate(picture.pixels, result.detections))
+
     def annotate(self, pixels: np.ndarray, found: Detections) -> np.ndarray:
         """The pixels, which may be smaller than the photo, with its boxes."""
         options = self.options
@@ -69,14 +85,24 @@ class ResultWriter(contextlib.ExitStack):
         boxes, scores = found.boxes.astype(float).round(2).tolist(), found.scores.astype(float).round(5).tolist()
         plants = list(zip(found.labels, found.classes.tolist(), scores, boxes, strict=True))
         seconds = None if result.seconds is None else round(result.seconds, 3)
+        if self._cover and result.cover is not None:
+            counts, covers = np.bincount(found.classes, minlength=len(found.names)).tolist(), rounded(result.cover, 6)
+            self._cover.writerows(
+                {"source": escape_formula(result.source), "name": escape_formula(found.names[index])}
+                | {"count": counts[index], "cover": covers[index], "frame": result.frame}
+                for index in range(len(found.names))
+                if self.options.classes is None or index in self.options.classes
+            )
         if self._csv:
+            tracks: Sequence[int | None] = result.tracks or [None] * len(plants)
             rows = [
                 (escape_formula(result.source), escape_formula(label), score, result.frame, *box, seconds, track)
-                for (label, _, score, box), track in zip(plants, result.tracks or [None] * len(plants), strict=True)
+                for (label, _, score, box), track in zip(plants, tracks, strict=True)
             ]
             csv.writer(self._csv).writerows(rows)
         if self._json:
-            entry = {"source": result.source, "frame": result.frame, "width": found.size[0], "height": found.size[1]}
+            entry: dict[str, object] = {"source": result.source, "frame": result.frame}
+            entry |= {"width": found.size[0], "height": found.size[1]}
             entry |= {"time": seconds, "tile": found.tile, "unsurveyed": found.unsurveyed.tolist()}
             listed = [dict(zip(("name", "class", "confidence", "box"), plant, strict=True)) for plant in plants]
             self._json.write(self._separator + json.dumps(entry | {"labelled_by": "model", "detections": listed}))

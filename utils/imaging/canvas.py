@@ -1,5 +1,6 @@
 """An image that is read one window at a time, and the tiles that training and detection both cut from it."""
 
+import os
 from pathlib import Path
 from typing import Protocol
 
@@ -32,7 +33,7 @@ class DecodedCanvas:
 
 def shrunk_canvas(image: object, shrink: float) -> DecodedCanvas:
     """For tiles that will be shrunk by this factor, so that a file need not be decoded at its full size."""
-    if not isinstance(image, str | Path):
+    if not isinstance(image, str | os.PathLike):
         return DecodedCanvas(decode_any(image, None))
     width, height = (round(side * shrink) for side in image_geometry(Path(image))[0])
     return DecodedCanvas(decode_any(image, (height, width)))

@@ -38,10 +38,26 @@ def read_image(file: Path, fit: tuple[int, int] | None = None) -> DecodedImage:
     return _decoded(file, fit)[0]
 
 
-def has_gaps(file: Path) -> bool:
-    """Whether some of a photo's pixels are transparent or hold no data."""
-    valid = _decoded(file, (1, 1))[1]
-    return valid is not None and not valid.all()
+class KeptPhoto(os.PathLike[str]):
+    """A photo's path, which keeps the pixels that detection decodes, so that what follows need not decode it again."""
+
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        self.has_gaps = False  # Whether some of its pixels are transparent or hold no data
+        self._picture: DecodedImage | None = None
+
+    def __fspath__(self) -> str:
+        return os.fspath(self.file)
+
+    def read(self, fit: tuple[int, int] | None = None) -> DecodedImage:
+        self._picture, valid = _decoded(self.file, fit)
+        self.has_gaps = valid is not None and not valid.all()
+        return self._picture
+
+    def take(self) -> DecodedImage:
+        """The pixels that were read last, which are then let go."""
+        picture, self._picture = self._picture or self.read(), None
+        return picture
 
 
 def image_geometry(file: Path) -> tuple[tuple[int, int], int]:
@@ -71,6 +87,8 @@ def decode_any(source: object, fit: tuple[int, int] | None = None) -> DecodedIma
     """A path, a Pillow image or an RGB array as a picture."""
     if isinstance(source, DecodedImage):
         return source
+    if isinstance(source, KeptPhoto):
+        return source.read(fit)
     if isinstance(source, Image.Image):
         if file := _unloaded_file(source):
             return read_image(file, fit)
@@ -136,6 +154,15 @@ def open_exif(file: Path, trailing: bool = False) -> Iterator[Image.Exif]:
             stream.seek(0)
             exif.load_from_fp(stream)
         yield exif
+
+
+def read_xmp(file: Path) -> bytes:
+    """Its XMP packet, or nothing."""
+    if read_header(file).needs_gdal:
+        return b""
+    with _opened(file) as image:
+        packet = image.info.get("xmp") or b""
+    return packet.encode() if isinstance(packet, str) else packet
 
 
 @contextlib.contextmanager

@@ -1,9 +1,8 @@
 """Overlapping tiles of a large frame, and merging their detections into one box for each plant."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import cv2
 import numpy as np
 
 from weedling.utils.boxes import area, clipped, paired_iou, sides
@@ -24,24 +23,6 @@ def tile_windows(size: tuple[int, int], side: int) -> np.ndarray:
     )
     corners = np.array([(x, y) for y in down for x in across]).round().astype(int)
     return np.hstack([corners, np.minimum(corners + side, size)])
-
-
-def overlap_test(tiles: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """A function that tells which of any boxes [N, 4] overlap one of these tiles [T, 4], without an N x T table."""
-    xs, ys = np.unique(tiles[:, 0::2]), np.unique(tiles[:, 1::2])
-    covered = np.zeros((len(ys) + 1, len(xs) + 1), np.uint8)  # The patches between and around the tiles' edges
-    for (left, right), (top, bottom) in zip(
-        np.searchsorted(xs, tiles[:, 0::2]) + 1, np.searchsorted(ys, tiles[:, 1::2]) + 1, strict=True
-    ):
-        covered[top:bottom, left:right] = 1
-    sums = cv2.integral(covered)
-
-    def overlaps(boxes: np.ndarray) -> np.ndarray:
-        left, top = np.searchsorted(xs, boxes[:, 0], "right"), np.searchsorted(ys, boxes[:, 1], "right")
-        right, bottom = np.searchsorted(xs, boxes[:, 2]) + 1, np.searchsorted(ys, boxes[:, 3]) + 1
-        return sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left] > 0
-
-    return overlaps
 
 
 def merge_tile_detections(tiles: np.ndarray, found: Sequence[np.ndarray], complete: np.ndarray) -> np.ndarray:

@@ -15,6 +15,8 @@ from PIL import Image
 
 from weedling.utils.console import say
 from weedling.utils.errors import UnreadableImage, UserError, result_or_error
+from weedling.utils.imaging.camera import Camera
+from weedling.utils.imaging.camera_tags import read_camera
 from weedling.utils.imaging.canvas import DecodedCanvas
 from weedling.utils.imaging.decoding import decode_any, image_geometry
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic, is_orthomosaic
@@ -31,12 +33,15 @@ SCORING_THRESHOLD = 0.1  # Scoring and picking use this threshold or less, at wh
 MAX_SCALE_WARNINGS = 3
 MAX_SAMPLED_SIDE = 4096  # Of a tile in a mosaic, whose windows are read at full resolution
 
+SAME_GSD = 1.15  # Photos whose ground resolutions are within this factor share a choice of tiles.
+
 Item = TypeVar("Item")
+GroupKey = tuple[Size, float | None]  # Photos' size, and their ground resolution if it is known
 
 
 @dataclass
 class _SizeGroup:
-    """Photos of one size, which are taken to come from one camera at one height."""
+    """Photos of one size, which are taken to come from one camera at one height unless their tags say otherwise."""
 
     estimator: ScaleEstimator
     choice: TileChoice | None = None
@@ -55,12 +60,15 @@ class AutoTilingDetector:
         gsd: float | None,
         always_check_scale: bool,
         report: Callable[[str], None],
+        camera_of: Callable[[Path], object],
     ) -> None:
         self.detector, self.names, self.backend, self.policy = detector, detector.names, detector.backend, policy
         self._gsd, self._always_check_scale, self._report = gsd, always_check_scale, report
+        self._camera_of = camera_of
+        self._tagged_gsds: list[float] = []
         self._expect_small = False  # Then the next photo's header is not read, which would slow a fast model.
         self._warns_of_max_det = bool(detector.nms.thresholds) or detector.nms.conf_thres > SCORING_THRESHOLD
-        self._size_groups: dict[Size, _SizeGroup] = {}
+        self._size_groups: dict[GroupKey, _SizeGroup] = {}
         self._scale_warnings: dict[tuple[str, int | None], str] = {}  # By the images' description and tile side
         self._reported: set[str] = set()
 
@@ -86,7 +94,7 @@ class AutoTilingDetector:
 
     def stream_video(self, video: Video) -> Iterator[tuple[int, np.ndarray, Detections]]:
         """Each frame's number, pixels and detections."""
-        for (number, pixels), found in _with_results(video, lambda frames: self.stream(each for _, each in frames)):
+        for (number, pixels), found in with_results(video, lambda frames: self.stream(each for _, each in frames)):
             if isinstance(found, UserError):
                 raise found
             yield number, pixels, found
@@ -127,17 +135,18 @@ class AutoTilingDetector:
             return [*warnings[:MAX_SCALE_WARNINGS], f"Nor is the scale of {more} more confirmed."]
         return warnings
 
-    def _group_key(self, image: object) -> Path | Size | None:
-        """A mosaic's path, the size of a photo whose scale must be chosen or checked, or None for any other."""
+    def _group_key(self, image: object) -> Path | GroupKey | None:
+        """A mosaic's path, the group of a photo whose scale must be chosen or checked, or None for any other."""
         if isinstance(image, str | os.PathLike) and is_orthomosaic(Path(image)):
             return Path(image)
-        must_check = self._always_check_scale or self.policy.side_from_gsd(self._gsd)
+        gsd = self._gsd or self._tagged_gsd(image)
+        must_check = self._always_check_scale or self.policy.side_from_gsd(gsd)
         if not must_check and (self.policy.is_fixed or self._expect_small):
             return None
         if isinstance(size := result_or_error(_size_of, image), UserError):
             return None
         if must_check or self.policy.size_ratio(size) > MAX_UNTILED_RATIO:
-            return size
+            return size, gsd
         self._expect_small = self.policy.size_ratio(size) <= SCALE_TOLERANCE
         if not self._expect_small:
             self._report_once(
@@ -146,13 +155,24 @@ class AutoTilingDetector:
             )
         return None
 
+    def _tagged_gsd(self, image: object) -> float | None:
+        """A drone photo's own, where it is of use. One near an earlier photo's is taken as that."""
+        if not isinstance(image, str | os.PathLike) or not (self._always_check_scale or self.policy.train_gsd):
+            return None
+        if not isinstance(camera := result_or_error(self._camera_of, Path(image)), Camera):
+            return None
+        near = next((gsd for gsd in self._tagged_gsds if 1 / SAME_GSD < gsd / camera.gsd < SAME_GSD), None)
+        if near is None:
+            self._tagged_gsds.append(camera.gsd)
+        return near or camera.gsd
+
     def _stream_whole(self, photos: Iterator[object]) -> Iterator[Detections | UserError]:
         """A photo that turns out to be far larger than expected is run again."""
-        for photo, found in _with_results(photos, self.detector.stream):
+        for photo, found in with_results(photos, self.detector.stream):
             if isinstance(found, Detections) and self.policy.size_ratio(found.size) > SCALE_TOLERANCE:
                 self._expect_small = False
-                if isinstance(size := self._group_key(photo), tuple):
-                    found = next(self._stream_same_size(size, iter([photo])))
+                if isinstance(key := self._group_key(photo), tuple):
+                    found = next(self._stream_same_size(key, iter([photo])))
             yield found
 
     def _detect_mosaic(self, file: Path) -> Detections | UserError:
@@ -162,23 +182,23 @@ class AutoTilingDetector:
         except UnreadableImage as error:
             return error
 
-    def _stream_same_size(self, size: Size, photos: Iterator[object]) -> Iterator[Detections | UserError]:
-        group = self._size_groups.setdefault(size, _SizeGroup(ScaleEstimator(self.detector, self.policy.native_side)))
+    def _stream_same_size(self, key: GroupKey, photos: Iterator[object]) -> Iterator[Detections | UserError]:
+        group = self._size_groups.setdefault(key, _SizeGroup(ScaleEstimator(self.detector, self.policy.native_side)))
         for first in photos:
             samples = [first]
             if not group.is_final and group.seen >= group.next_check:
                 samples += itertools.islice(photos, SAMPLE_PHOTOS - 1)
-                self._update_choice(group, size, samples)
+                self._update_choice(group, *key, samples)
             assert group.choice
             following = itertools.islice(photos, None if group.is_final else max(group.next_check - group.seen, 0))
             for found in self._detector_for(group.choice.side).stream(itertools.chain(samples, following)):
                 group.seen += 1
                 yield found
 
-    def _update_choice(self, group: _SizeGroup, size: Size, samples: list[object]) -> None:
+    def _update_choice(self, group: _SizeGroup, size: Size, gsd: float | None, samples: list[object]) -> None:
         policy = self.policy
         undecided = not policy.is_fixed and policy.size_ratio(size) > MAX_UNTILED_RATIO
-        needs_estimate = policy.estimate_can_confirm(self._gsd) or (undecided and not policy.side_from_gsd(self._gsd))
+        needs_estimate = policy.estimate_can_confirm(gsd) or (undecided and not policy.side_from_gsd(gsd))
         group.is_final, estimate = not needs_estimate, None
         for sample in samples:
             if group.is_final:
@@ -187,9 +207,9 @@ class AutoTilingDetector:
                 group.estimator.add(DecodedCanvas(decoded))
             estimate = group.estimator.estimate()
             group.is_final = estimate is not None and estimate.is_final
-        group.choice = policy.choose(size, self._gsd, estimate, is_mosaic=False)
+        group.choice = policy.choose(size, gsd, estimate, is_mosaic=False)
         group.next_check = 4 * (group.seen + len(samples))
-        self._report_choice(f"Images of {size[0]} x {size[1]} px", self._gsd, group.choice)
+        self._report_choice(f"Images of {size[0]} x {size[1]} px", gsd, group.choice)
 
     def _report_choice(self, images: str, gsd: float | None, choice: TileChoice) -> None:
         self._report_once(f"{images}: {choice.describe(gsd)}.")
@@ -219,27 +239,28 @@ def with_auto_tiling(
     *,
     always_check_scale: bool = False,
     report: Callable[[str], None] = say,
+    camera_of: Callable[[Path], object] = read_camera,
 ) -> AutoTilingDetector:
     """The detector that detect.py, val.py and `weedling.load` all use.
 
     `tile` is a side in the image's pixels, 0 or True for the training scale, False for no tiles, or None to choose for
     each image. `train_gsd` and `gsd` are the ground resolutions of the training photos and of these images, in cm/px.
     `always_check_scale` measures the plants even where there is nothing to choose, as a map needs. `report` is told
-    each choice and warning.
+    each choice and warning. Without `gsd`, a photo has that of its `camera_of`, if that is a `Camera`.
     """
     if tile and tile is not True and tile < MIN_TILE_SIDE:
         raise UserError(f"A tile's side is at least {MIN_TILE_SIDE} pixels, not {tile}.")
     if any(value is not None and not 0 < value < math.inf for value in (train_gsd, gsd)):
         raise UserError("A ground resolution is a positive number of centimetres per pixel.")
     policy = TilePolicy(detector, 0 if tile is True else tile, train_gsd)
-    return AutoTilingDetector(detector, policy, gsd, always_check_scale, report)
+    return AutoTilingDetector(detector, policy, gsd, always_check_scale, report, camera_of)
 
 
 def _is_video(image: object) -> bool:
     return isinstance(image, str | os.PathLike) and Path(image).suffix.lower() in VIDEO_SUFFIXES
 
 
-def _with_results(
+def with_results(
     items: Iterable[Item], stream: Callable[[Iterator[Item]], Iterator[Detections | UserError]]
 ) -> Iterator[tuple[Item, Detections | UserError]]:
     """Pairs items with the results of a stream that reads ahead. `itertools.tee` would keep dozens of used frames."""

@@ -7,6 +7,14 @@ from weedling.utils.errors import UserError
 
 METRES = number(float, 0, 10_000)
 GSD = number(float, 0.0001, 10_000)
+RATE_UNITS = {"L/ha": 1.0, "gal/ac": 9.353956}  # In litres a hectare. The gallon is the US one.
+TERMINALS = ("isoxml", "deere", "trimble", "aggps", "case", "agleader", "agras")
+TERMINAL_ALIASES = {"isobus": "isoxml", "johndeere": "deere", "caseih": "case", "dji": "agras", "djiagras": "agras"}
+
+
+def terminal_name(text: str) -> str:
+    name = "".join(filter(str.isalpha, text.lower()))
+    return TERMINAL_ALIASES.get(name, name)
 
 
 def name_or_number(text: str) -> int | str:
@@ -64,11 +72,10 @@ class DetectOptions(InferenceOptions):
     )
     iou_thres: float | None = option(
         None,
-        "overlap at which the weaker box is suppressed (default: 0.45, or the operating point's)",
+        "plain NMS at this overlap (default: 0.45 or the operating point's, and nested boxes are dropped too)",
         "--iou",
         type=FRACTION,
     )
-    keep_nested: bool = option(False, "keep a box that lies in a better one of its class, or around one")
     max_det: int = option(1000, "maximum detections in a photo or tile", type=COUNT)
     classes: tuple[int | str, ...] | None = option(
         None, "keep only these classes, by name or number", type=name_or_number, nargs="+"
@@ -81,15 +88,42 @@ class DetectOptions(InferenceOptions):
     save_json: bool = option(False, "write every image's boxes to predictions.json")
     save_crop: bool = option(False, "write each box's pixels to crops/<class>/")
     save_geojson: bool = option(False, "write the plants' places to detections.geojson, and a spray map")
+    save_cover: bool = option(False, "write each image's count and leaf cover of each class to cover.csv")
+    plots: str | None = option(
+        None, "a trial's polygons, as GeoJSON, Shapefile or GeoPackage: map, and write plots.csv"
+    )
+    boundary: str | None = option(None, "the field's polygon, in the same formats: map, and clip the map to it")
     rate: float | None = option(
-        None, "the spray map's dose, in the terminal's unit (default: no rate column)", type=number(float, 0.001, 1e6)
+        None, "the dose, for the Shapefile's rate column and ISOXML task data", type=number(float, 0.001, 20_000)
+    )
+    rate_unit: str = option("L/ha", "the unit of --rate, which must be the terminal's", choices=tuple(RATE_UNITS))
+    terminal: str | None = option(
+        None, "also write the map in the folder that this terminal reads", type=terminal_name, choices=TERMINALS
+    )
+    max_polygons: int | None = option(
+        None, "join spray zones until the Shapefile has no more (default: 1000; none for isoxml and agras)", type=COUNT
     )
     cell: float = option(1.0, "side of the spray map's cells, in metres", type=number(float, 0.01))
     buffer: float = option(0.25, "metres to spray around a weed; never less than --position-error", type=METRES)
     position_error: float | None = option(
-        None, "in metres (default: 1 for a GeoTIFF; a photo's own, or 5)", type=METRES
+        None, "of a GeoTIFF or a camera, in metres (default: 1 for a GeoTIFF; a photo's own, or 5)", type=METRES
     )
     footprint: float = option(0.0, "metres of ground along a photo's short side, if it is known", type=METRES)
+    altitude: float | None = option(
+        None, "the camera's height above the ground, in metres (default: a DJI photo's own)", type=number(float, 0.2)
+    )
+    focal_length: float | None = option(
+        None, "in millimetres, as its 35 mm equivalent (default: the photo's own)", type=number(float, 5, 2000)
+    )
+    heading: float | None = option(
+        None,
+        "degrees clockwise from north of the photos' top edge (default: their own, or found from their overlap)",
+        "--yaw",
+        type=number(float, -360, 360),
+    )
+    pitch: float | None = option(
+        None, "degrees, where -90 looks straight down (default: the photo's own, or -90)", type=number(float, -135, -20)
+    )
     nosave: bool = option(False, "write no pictures or videos")
     line_thickness: int | None = option(None, "in pixels (default: to suit the photo)", type=COUNT)
     hide_labels: bool = option(False, "draw boxes without captions")

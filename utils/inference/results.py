@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from weedling.utils.inference.detections import Detections
 
 
@@ -15,6 +17,8 @@ class ImageResult:
     detections: Detections
     seconds: float | None = None  # A frame's time, from the start of the video or camera
     tracks: Sequence[int] | None = None  # Each box's track number, with --track
+    leaf_areas: np.ndarray | None = None  # [N] square pixels of leaf in each box, or NaN, for a map or --save-cover
+    cover: np.ndarray | None = None  # [C] each class's leaves as a share of the image, or NaN
 
     @property
     def stem(self) -> str:

@@ -36,7 +36,7 @@ class TilePolicy:
 
     def __init__(self, detector: Detector, tile: int | None, train_gsd: float | None) -> None:
         info = detector.backend.info
-        self._tile, self._train_gsd, self._input_shape = tile, train_gsd, detector.shape
+        self._tile, self.train_gsd, self._input_shape = tile, train_gsd, detector.shape
         self._knows_plant_sizes = bool(info.notes.plant_sizes)
         self.training_side = info.notes.tile or max(info.shape)  # The long side of a training photo or tile
         # The tile side that shows the network an image of the training resolution at the training scale
@@ -54,7 +54,7 @@ class TilePolicy:
         if self._tile or self._tile is False or (self._tile == 0 and not gsd_side):
             side, reason = self.fixed_side, "as asked"
         elif gsd_side:
-            side, reason = round(gsd_side), f"to match the training photos' {self._train_gsd:g} cm/px"
+            side, reason = round(gsd_side), f"to match the training photos' {self.train_gsd:g} cm/px"
         elif not is_mosaic and (self.fixed_side or self.size_ratio(size) <= MAX_UNTILED_RATIO):
             side, reason = self.fixed_side, "as in training"
         elif (
@@ -77,12 +77,12 @@ class TilePolicy:
 
     def side_from_gsd(self, gsd: float | None) -> float | None:
         """The tile side that shows as much ground as a training photo did, if both resolutions are known."""
-        if not (gsd and self._train_gsd):
+        if not (gsd and self.train_gsd):
             return None
-        side = self.native_side * self._train_gsd / gsd
-        if _ratio(self._train_gsd, gsd) > MAX_RESAMPLING or side < MIN_TILE_SIDE:
+        side = self.native_side * self.train_gsd / gsd
+        if _ratio(self.train_gsd, gsd) > MAX_RESAMPLING or side < MIN_TILE_SIDE:
             raise UserError(
-                f"An image of {gsd:.3g} cm/px can't be resampled to --train-gsd {self._train_gsd:g}. "
+                f"An image of {gsd:.3g} cm/px can't be resampled to --train-gsd {self.train_gsd:g}. "
                 "Check that the resolutions are in centimetres per pixel."
             )
         return side

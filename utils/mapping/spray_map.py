@@ -1,34 +1,32 @@
-"""A grid of ground to spray, ground that is clean and ground that no image showed, and its three files."""
+"""A grid of ground to spray, ground that is clean and ground that no image showed, and its polygons."""
 
-import io
-import json
-import textwrap
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+import itertools
 
 import numpy as np
+import shapely
 
 from weedling.utils.errors import UserError
-from weedling.utils.files import write_atomic
 from weedling.utils.imaging.rasters.ground import LocalPlane
-from weedling.utils.optional import require
+from weedling.utils.mapping.polygons import polygonal
 
-UNSURVEYED, CLEAN, SPRAY = range(3)
-STATUSES = ("not surveyed", "clean", "spray")
-COLOURS = ("#bdbdbd", "#f3efe2", "#d7301f")
+UNSURVEYED, CLEAN, SPRAY, OUTSIDE = range(4)
+STATUSES = ("not surveyed", "clean", "spray", "outside the field")
 MAX_CELLS = 4_000_000
-WGS84_TEXT = (
-    'GEOGCS["GCS_WGS_1984",DATUM["D_WGS_1984",SPHEROID["WGS_1984",6378137.0,298.257223563]],'
-    'PRIMEM["Greenwich",0.0],UNIT["Degree",0.0174532925199433]]'
-)
+CELLS_AT_ONCE = 100_000
+
+Zones = list[tuple[int, shapely.Polygon]]  # Each with its status, in metres
 
 
 class SprayMap:
-    """Square cells, by row from the south and column from the west. All begin as not surveyed."""
+    """Square cells, by row from the south and column from the west. All in the `field` begin as not surveyed.
 
-    def __init__(self, plane: LocalPlane, low: np.ndarray, high: np.ndarray, cell: float) -> None:
-        self.plane, self.cell, self.origin = plane, cell, np.floor(low / cell) * cell
+    Shapes are in the plane's metres.
+    """
+
+    def __init__(
+        self, plane: LocalPlane, low: np.ndarray, high: np.ndarray, cell: float, field: shapely.Geometry | None = None
+    ) -> None:
+        self.plane, self.cell, self.field, self.origin = plane, cell, field, np.floor(low / cell) * cell
         columns, rows = np.maximum(np.ceil((high - self.origin) / cell), 1).astype(int).tolist()
         if rows * columns > MAX_CELLS:
             raise UserError(
@@ -36,80 +34,78 @@ class SprayMap:
                 "cells. Map one field at a time, or give a larger --cell."
             )
         self.status = np.full((rows, columns), UNSURVEYED, np.uint8)
+        self.frame = shapely.box(*self.origin, *(self.origin + cell * np.array([columns, rows])))
+        if field is not None:
+            self.status[self._within(self.frame.buffer(cell).difference(field))] = OUTSIDE
 
-    def corners(self, row: int) -> np.ndarray:
-        """The corners [columns, 4, 2] of a row's cells, in degrees."""
-        cells = np.column_stack([np.arange(self.status.shape[1]), np.full(self.status.shape[1], row)])
-        return self.plane.to_degrees(self.origin + self.cell * (cells[:, None] + [(0, 0), (1, 0), (1, 1), (0, 1)]))
+    def mark_clean(self, searched: shapely.Geometry) -> None:
+        """A cell is clean only if all of it that lies in the field was searched."""
+        if self.field is not None:
+            searched = self.frame.buffer(self.cell).difference(self.field.difference(searched))
+        self.status[self._within(searched) & (self.status == UNSURVEYED)] = CLEAN
 
-    def mark(self, centre: np.ndarray, radius: float, status: int) -> None:
-        """Every cell that a disc touches is sprayed, but only one that lies wholly in it is clean."""
-        low = np.maximum((centre - radius - self.origin) // self.cell, 0).astype(int)
-        high = np.minimum((centre + radius - self.origin) // self.cell + 1, self.status.shape[::-1]).astype(int)
-        # Distances are to a cell's nearest point for SPRAY, and to its farthest for CLEAN.
-        to_edge = -self.cell / 2 if status == SPRAY else self.cell / 2
-        middles = [self.origin[axis] + self.cell * (np.arange(low[axis], high[axis]) + 0.5) for axis in (0, 1)]
-        east, north = ((np.abs(middles[axis] - centre[axis]) + to_edge).clip(0) for axis in (0, 1))
-        in_disc = np.hypot(east, north[:, None]) <= radius
-        cells = self.status[low[1] : high[1], low[0] : high[0]]
-        cells[in_disc] = np.maximum(cells[in_disc], status)  # CLEAN never overwrites SPRAY.
+    def mark_spray(self, weeds: np.ndarray, margins: np.ndarray) -> None:
+        """Every cell of the field that is within its margin of a weed's shape is sprayed."""
+        bounds = (shapely.bounds(weeds) + margins[:, None] * (-1, -1, 1, 1) - np.tile(self.origin, 2)) // self.cell
+        low = bounds[:, :2].clip(0).astype(int)
+        sizes = (np.minimum(bounds[:, 2:] + 1, self.status.shape[::-1]) - low).clip(0).astype(int)
+        ends = np.cumsum(sizes.prod(1))
+        for start in range(0, int(sizes.prod(1).sum()), CELLS_AT_ONCE):
+            numbers = np.arange(start, min(start + CELLS_AT_ONCE, ends[-1]))
+            weed = np.searchsorted(ends, numbers, "right")
+            rows, columns = np.divmod(ends[weed] - 1 - numbers, sizes[weed, 0]) + low[weed].T[::-1]
+            is_open = self.status[rows, columns] < SPRAY
+            weed, rows, columns = weed[is_open], rows[is_open], columns[is_open]
+            near = shapely.dwithin(weeds[weed], self._cells(rows, columns), margins[weed])
+            self.status[rows[near], columns[near]] = SPRAY
 
-    def areas(self) -> dict[str, float]:
-        """In square metres."""
-        return dict(zip(STATUSES, (np.bincount(self.status.ravel(), minlength=3) * self.cell**2).tolist(), strict=True))
+    def zones(self) -> Zones:
+        """Adjacent cells of one status as one polygon, clipped to the field."""
+        padded = np.pad(self.status, 1, constant_values=OUTSIDE)
+        across = np.argwhere(padded[1:, 1:-1] != padded[:-1, 1:-1])[:, None, ::-1] + [(0, 0), (1, 0)]
+        along = np.argwhere(padded[1:-1, 1:] != padded[1:-1, :-1])[:, None, ::-1] + [(0, 0), (0, 1)]
+        shapes = shapely.get_parts(shapely.polygonize(shapely.linestrings(np.concatenate([across, along]))))
+        columns, rows = shapely.get_coordinates(shapely.point_on_surface(shapes)).astype(int).T
+        corners_only = shapely.simplify(shapes, 0, preserve_topology=False)
+        shapes = shapely.transform(corners_only, lambda cells: self.origin + self.cell * cells)
+        statuses = self.status[rows, columns]
+        if self.field is None:
+            return list(zip(statuses.tolist(), shapes, strict=True))
+        shapely.prepare(self.field)
+        crosses = ~shapely.covers(self.field, shapes)
+        shapes[crosses] = polygonal(shapely.intersection(shapes[crosses], self.field))
+        is_surveyed = np.isin(statuses, (CLEAN, SPRAY))
+        rest = shapely.union_all([self.field.difference(self.frame), *shapes[statuses == UNSURVEYED]])
+        whole = [*zip(statuses[is_surveyed].tolist(), shapes[is_surveyed], strict=True), (UNSURVEYED, rest)]
+        return [(status, part) for status, shape in whole for part in shapely.get_parts(shape) if part.area > 1e-6]
 
-    def write(self, stem: Path, rate: float | None, scale_confirmed: bool, note: str, warnings: list[str]) -> None:
-        """A terminal takes any numeric column for a dose and an empty one for 0, and applies its default rate only
-        outside every polygon. So the Shapefile has no number but `rate`, and no ground that was not surveyed."""
-        shapefile = require("shapefile", "A Shapefile", "pyshp")
-        parts = {suffix: io.BytesIO() for suffix in ("shp", "shx", "dbf")}
-        scale, features = "confirmed" if scale_confirmed else "unconfirmed", []
-        with shapefile.Writer(shapeType=shapefile.POLYGON, **parts) as shapes:
-            shapes.field("status", "C", 12)
-            shapes.field("scale", "C", 12)
-            if rate is not None:
-                shapes.field("rate", "N", 12, 3)
-            for status, ring in self._rectangles():
-                properties: dict[str, Any] = {"status": STATUSES[status], "scale": scale}
-                if rate is not None:
-                    properties["rate"] = {UNSURVEYED: None, CLEAN: 0, SPRAY: rate}[status]
-                geometry = {"type": "Polygon", "coordinates": [ring]}
-                features.append({"type": "Feature", "geometry": geometry, "properties": properties})
-                if status != UNSURVEYED:
-                    shapes.poly([ring[::-1]])  # Shapefile rings run clockwise, and GeoJSON's anticlockwise.
-                    shapes.record(**properties)
-        for suffix, part in parts.items():
-            write_atomic(stem.with_suffix(f".{suffix}"), part.getvalue())
-        write_atomic(stem.with_suffix(".prj"), WGS84_TEXT)
-        content = {"type": "FeatureCollection", "note": note, "warnings": warnings, "features": features}
-        write_atomic(stem.with_suffix(".geojson"), json.dumps(content))
-        self._draw(stem.with_suffix(".png"), warnings)
+    def to_degrees(self, shape: shapely.Geometry) -> shapely.Geometry:
+        return shapely.transform(shape, lambda metres: self.plane.to_degrees(metres).round(9))
 
-    def _rectangles(self) -> Iterator[tuple[int, list[list[float]]]]:
-        """Adjacent cells of one status in a row form one rectangle, since terminals limit the number of shapes."""
-        for row, statuses in enumerate(self.status):
-            corners, starts = self.corners(row).round(9), np.flatnonzero(np.diff(statuses.astype(int), prepend=-1))
-            for first, last in zip(starts, np.append(starts[1:], len(statuses)) - 1, strict=True):
-                yield int(statuses[first]), corners[[first, last, last, first, first], [0, 1, 2, 3, 0]].tolist()
+    def _within(self, shape: shapely.Geometry) -> np.ndarray:
+        """A mask of the cells that lie wholly in a shape. Blocks of cells are halved until each is in or out."""
+        shapely.prepare(shape)
+        inside = np.zeros(self.status.shape, bool)
+        side, blocks = 1 << (max(inside.shape) - 1).bit_length(), np.zeros((1, 2), int)
+        while len(blocks):
+            boxes = self._cells(blocks[:, 0], blocks[:, 1], side)
+            is_in = shapely.covers(shape, boxes)
+            if side == 1:
+                inside[tuple(blocks[is_in].T)] = True
+                break
+            for row, column in blocks[is_in].tolist():
+                inside[row : row + side, column : column + side] = True
+            side //= 2
+            quarters = np.array(list(itertools.product((0, side), repeat=2)))
+            blocks = (blocks[~is_in & shapely.intersects(shape, boxes), None] + quarters).reshape(-1, 2)
+            blocks = blocks[(blocks < inside.shape).all(1)]
+        return inside
 
-    def _draw(self, file: Path, warnings: list[str]) -> None:
-        from matplotlib.colors import ListedColormap
-        from matplotlib.figure import Figure
-        from matplotlib.patches import Patch
+    def _cells(self, rows: np.ndarray, columns: np.ndarray, side: int = 1) -> np.ndarray:
+        west, south = self.origin[0] + self.cell * columns, self.origin[1] + self.cell * rows
+        return shapely.box(west, south, west + side * self.cell, south + side * self.cell)
 
-        from weedling.utils.imaging.figures import save_figure
 
-        figure = Figure((9, 7), layout="constrained")
-        longitude, latitude = self.plane.to_degrees(self.origin)
-        axes = figure.add_subplot(xlabel=f"metres east of {longitude:.6f}°", ylabel=f"metres north of {latitude:.6f}°")
-        height, width = np.array(self.status.shape) * self.cell
-        axes.imshow(self.status, ListedColormap(COLOURS), vmin=0, vmax=2, origin="lower", extent=(0, width, 0, height))
-        keys = [
-            Patch(facecolor=colour, edgecolor="k", label=f"{name}: {size:,.0f} m²")
-            for colour, (name, size) in zip(COLOURS, self.areas().items(), strict=True)
-        ]
-        figure.legend(handles=keys[::-1], loc="outside upper center", ncols=3)
-        if warnings:
-            lines = [textwrap.fill(warning, 115) for warning in warnings]
-            figure.supxlabel("\n".join(lines), color=COLOURS[SPRAY], fontsize=10, parse_math=False)
-        save_figure(figure, file)
+def areas(zones: Zones) -> list[float]:
+    """Square metres not surveyed, clean and to spray."""
+    return [sum(shape.area for status, shape in zones if status == wanted) for wanted in (UNSURVEYED, CLEAN, SPRAY)]

@@ -16,13 +16,13 @@ class LocalPlane:
     latitude: float
 
     def to_metres(self, degrees: np.ndarray) -> np.ndarray:
-        return _wrapped(degrees - (self.longitude, self.latitude)) * self._metres_per_degree
+        return _wrapped(degrees - (self.longitude, self.latitude)) * self.metres_per_degree
 
     def to_degrees(self, metres: np.ndarray) -> np.ndarray:
-        return _wrapped(metres / self._metres_per_degree + (self.longitude, self.latitude))
+        return _wrapped(metres / self.metres_per_degree + (self.longitude, self.latitude))
 
     @property
-    def _metres_per_degree(self) -> np.ndarray:
+    def metres_per_degree(self) -> np.ndarray:
         """Of longitude and of latitude, from the ellipsoid's two radii of curvature at the origin."""
         latitude = np.radians(self.latitude)
         w_squared = 1 - ECCENTRICITY_SQUARED * np.sin(latitude) ** 2

@@ -6,7 +6,6 @@ import math
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from weedling.utils.console import warn
@@ -55,7 +54,7 @@ class Orthomosaic(contextlib.ExitStack):
             self._mark_blank(~valid, left, top)
             return None
         is_large_enough = max(valid.shape) >= min(MIN_COLOUR_CHECK_SIDE, *self.size)
-        if is_large_enough and (fault := _colour_fault(pixels, valid)):
+        if is_large_enough and (fault := colour_fault(pixels, valid)):
             if fault not in self._warned:
                 self._warned.add(fault)
                 warn(f"{self.file} {fault} in some or all places. No ground there is mapped as clean.")
@@ -80,15 +79,18 @@ class Orthomosaic(contextlib.ExitStack):
         """Pixel coordinates [N, 2] as longitude and latitude."""
         return self._transformed(self._crs, WGS84, _apply_affine(points, self._transform))
 
-    def covers(self, corners: np.ndarray) -> np.ndarray:
-        """Whether each quadrilateral [N, 4, 2], in degrees, lies wholly on usable pixels.
+    def usable_ground(self) -> Any:
+        """The usable pixels as a Shapely geometry, in pixels. Call it only after every window has been read."""
+        shapely, features = require("shapely", "A map"), require("rasterio.features", "A map")
+        usable = ~self._blank
+        shapes = features.shapes(usable.view(np.uint8), usable, transform=self._rasterio.Affine.scale(self._block))
+        patches = shapely.MultiPolygon([shapely.geometry.shape(shape) for shape, _ in shapes])
+        return patches.intersection(shapely.box(0, 0, *self.size))
 
-        Call it only after every window has been read: the record of blank ground is cached by the first call.
-        """
-        return self._within(self.to_pixels(corners.reshape(-1, 2)).reshape(corners.shape))
-
-    def to_pixels(self, degrees: np.ndarray) -> np.ndarray:
-        return _apply_affine(self._transformed(WGS84, self._crs, degrees), ~self._transform)
+    @property
+    def usable_area(self) -> float:
+        """In square pixels."""
+        return float((~self._blank).mean()) * math.prod(self.size)
 
     def _read_transform(self) -> Any:
         """From pixels to the coordinate system. Not every GDAL driver reads a world file."""
@@ -121,20 +123,6 @@ class Orthomosaic(contextlib.ExitStack):
         blocks = np.logical_or.reduceat(np.logical_or.reduceat(blank, starts[0], 0), starts[1], 1)
         self._blank[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] |= blocks
 
-    def _within(self, corners: np.ndarray) -> np.ndarray:
-        low, high = corners.min(1), corners.max(1)
-        inside = (low >= 0).all(1) & (high <= self.size).all(1)
-        (left, top), (right, bottom) = (
-            np.where(inside[:, None], each, 0).astype(int).T
-            for each in (low // self._block, np.ceil(high / self._block))
-        )
-        sums = self._blank_sums
-        return inside & (sums[bottom, right] - sums[top, right] - sums[bottom, left] + sums[top, left] == 0)
-
-    @functools.cached_property
-    def _blank_sums(self) -> np.ndarray:
-        return cv2.integral(self._blank.view(np.uint8))
-
     def _transformed(self, source: Any, target: Any, points: np.ndarray) -> np.ndarray:
         crs = self._crs
         if not crs or not (crs.is_geographic or crs.is_projected) or self._transform.is_identity:
@@ -145,7 +133,7 @@ class Orthomosaic(contextlib.ExitStack):
         return np.column_stack(self._warp.transform(source, target, *points.T)) if len(points) else points
 
 
-def _colour_fault(pixels: np.ndarray, valid: np.ndarray) -> str | None:
+def colour_fault(pixels: np.ndarray, valid: np.ndarray) -> str | None:
     """Why these pixels are unfit for detection, or None. Such ground is never mapped as clean."""
     red, green, blue = pixels[::4, ::4][valid[::4, ::4]].T
     if red.size < MIN_COLOUR_CHECK_SIDE:

@@ -1,0 +1,103 @@
+"""Photos whose cameras are known: each plant's own place, once, however many of them show it."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from weedling.utils.boxes import to_centred
+from weedling.utils.imaging.camera import Camera
+from weedling.utils.imaging.decoding import DecodedImage
+from weedling.utils.imaging.rasters.ground import LocalPlane
+from weedling.utils.imaging.rasters.orthomosaic import colour_fault
+from weedling.utils.inference.results import ImageResult
+from weedling.utils.mapping.alignment import Placement, align
+from weedling.utils.mapping.located import Located, box_corners, leaf_areas
+from weedling.utils.mapping.sightings import Sightings, merge
+from weedling.utils.mapping.ties import Landmarks, find_landmarks, thumbnail
+
+EDGE = 0.004  # Of a photo's long side. A box this near its edge may be cut by it.
+SITE_RADIUS = 5000  # Metres. Photos farther from a flight's first are of another flight.
+
+
+@dataclass(frozen=True, eq=False)
+class Shot:
+    """What a map needs of one photo, once its pixels are gone."""
+
+    result: ImageResult
+    landmarks: Landmarks
+    is_cut: np.ndarray  # For each box
+    fault: str | None  # Why none of its ground counts as searched
+
+
+def describe_shot(camera: Camera, result: ImageResult, picture: DecodedImage, has_gaps: bool) -> Shot:
+    found, small = result.detections, thumbnail(picture)
+    margin = EDGE * max(found.size)
+    is_cut = np.minimum(found.boxes[:, :2], found.size - found.boxes[:, 2:]).min(1) < margin
+    landmarks = find_landmarks(camera, small, to_centred(found.boxes[~is_cut])[:, :2], found.classes[~is_cut])
+    fault = "has missing pixels" if has_gaps else colour_fault(small.pixels, np.ones(small.pixels.shape[:2], bool))
+    return Shot(result, landmarks, is_cut, fault)
+
+
+def locate_shots(shots: Sequence[Shot], workers: int) -> Iterator[Located]:
+    """One for each group of photos that could be lined up."""
+    while shots:
+        positions = np.array([shot.landmarks.camera.position for shot in shots])
+        plane = LocalPlane(*positions[0])
+        places = plane.to_metres(positions)
+        is_near = np.hypot(*places.T) < SITE_RADIUS
+        near, shots = ([shots[index] for index in np.flatnonzero(chosen).tolist()] for chosen in (is_near, ~is_near))
+        groups = defaultdict(list)
+        for shot, placed in zip(near, align([shot.landmarks for shot in near], places[is_near], workers), strict=True):
+            groups[placed.group].append((shot, placed))
+        yield from (_located(group, plane) for group in groups.values())
+
+
+def _located(group: list[tuple[Shot, Placement]], plane: LocalPlane) -> Located:
+    edges = [placed.to_ground(placed.camera.lens.outline) for _, placed in group]
+    views = np.array([_searched(shot, placed, edge) for (shot, placed), edge in zip(group, edges, strict=True)])
+    plants = merge(Sightings.joined([_sightings(*each, number) for number, each in enumerate(group)]), views)
+    return Located(
+        "projected",
+        [group[photo][0].result.source for photo in plants.photos],
+        plants.classes,
+        plants.scores,
+        plane.to_degrees(plants.middles),
+        plane.to_degrees(plants.outlines),
+        plants.errors,
+        plants.leaf_areas,
+        plants.counts,
+        plane.to_degrees(np.concatenate(edges)),
+        shapely.transform(shapely.union_all(views), plane.to_degrees),
+        float(np.median([placed.errors(edge).mean() for (_, placed), edge in zip(group, edges, strict=True)])),
+    )
+
+
+def _searched(shot: Shot, placed: Placement, edge: np.ndarray) -> shapely.Geometry:
+    if shot.fault:
+        return shapely.Polygon()
+    ground = shapely.make_valid(shapely.Polygon(edge))
+    if len(tiles := shot.result.detections.unsurveyed):
+        missed = shapely.segmentize(shapely.union_all(shapely.box(*tiles.T)), max(shot.result.detections.size) / 8)
+        ground = ground.difference(shapely.transform(missed, placed.to_ground).buffer(0.01 * placed.camera.span))
+    return ground
+
+
+def _sightings(shot: Shot, placed: Placement, number: int) -> Sightings:
+    found = shot.result.detections
+    outlines = placed.to_ground(box_corners(found.boxes)).reshape(-1, 4, 2)
+    middles = placed.to_ground(to_centred(found.boxes.astype(float))[:, :2])
+    return Sightings(
+        outlines,
+        middles,
+        np.full(len(found), number),
+        found.classes,
+        found.scores.astype(float),
+        leaf_areas(shot.result, outlines),
+        placed.errors(middles),
+        np.full(len(found), placed.slack),
+        shot.is_cut,
+        np.ones(len(found), int),
+    )

@@ -1,0 +1,90 @@
+"""The leaves inside detected boxes, told from the ground by their colour."""
+
+import math
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from weedling.utils.boxes import area, clipped
+from weedling.utils.imaging.canvas import Canvas
+from weedling.utils.inference.detections import Detections
+
+# Greenness is CIELAB's -a*. Excess green takes yellowish soil for leaves.
+GREEN = 6  # The least greenness of turf or a canopy, and the least by which a leaf passes the ground
+EDGE = 0.4  # A leaf's edge lies this far from the ground's greenness towards the leaves'
+MIN_GROUND = 0.02  # Share of an image outside every box, for the ground's colour to be measured
+MIN_LEAF_SHARE = 0.03  # Of a class's boxes. With less, its leaves are not green.
+SAMPLES = 160  # Along the long side, for the colours of ground and leaves
+BLOCK = 2048  # Pixels of an orthomosaic at a time
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """NaN wherever leaves can't be told from the ground."""
+
+    areas: np.ndarray  # [N] in each box, in square pixels of the image
+    cover: np.ndarray  # [C] each class's share of the image
+
+
+def measure_leaves(canvas: Canvas, found: Detections, ground_area: float | None = None) -> Leaves:
+    """A photo is taken whole. An orthomosaic, with its `ground_area` in square pixels, is read in blocks."""
+    width, height = found.size
+    side = max(found.size) if ground_area is None else BLOCK
+    own, green, is_soil = np.zeros(len(found)), np.zeros(len(found)), ground_area is not None
+    for top in range(0, height, side):
+        for left in range(0, width, side):
+            block = np.array([left, top, min(left + side, width), min(top + side, height)])
+            parts = clipped(found.boxes.astype(float), block)
+            inside = np.flatnonzero(area(parts) > 0)
+            if (len(inside) or ground_area is None) and (pixels := canvas.window(block)) is not None:
+                scale = np.divide(pixels.shape[1::-1], block[2:] - block[:2])
+                counts = _leaf_pixels(pixels, (parts[inside] - np.tile(block[:2], 2)) * np.tile(scale, 2))
+                if counts is None:
+                    own[inside] = math.nan
+                else:
+                    own[inside] += counts[0] / scale.prod()
+                    green[inside] += counts[1] / scale.prod()
+                    is_soil = True
+    leaves, greens, boxes = (
+        np.bincount(found.classes, each, len(found.names)) for each in (own, green, area(found.boxes))
+    )
+    unknown = (greens < MIN_LEAF_SHARE * boxes) | (not is_soil)
+    cover = np.where(unknown, math.nan, leaves / max(width * height if ground_area is None else ground_area, 1))
+    return Leaves(np.where(unknown[found.classes], math.nan, own), cover.clip(0, 1))
+
+
+def _leaf_pixels(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray | None:
+    """Counts [2, N] of each box's own, and of all in it. One in several boxes is the smallest's own.
+
+    None if the ground is green too.
+    """
+    windows = boxes.round().astype(int)
+    if (level := _threshold(pixels, windows)) is None:
+        return None
+    counts, taken = np.zeros((2, len(boxes))), np.zeros(pixels.shape[:2], bool)
+    for index in np.argsort(area(boxes), kind="stable"):
+        left, top, right, bottom = windows[index]
+        if right > left and bottom > top:
+            place = np.s_[top:bottom, left:right]
+            is_leaf = _greenness(pixels[place]) > level
+            counts[:, index] = np.count_nonzero(is_leaf & ~taken[place]), np.count_nonzero(is_leaf)
+            taken[place] = True
+    return counts
+
+
+def _threshold(pixels: np.ndarray, windows: np.ndarray) -> float | None:
+    step = math.ceil(max(pixels.shape) / SAMPLES)
+    green = _greenness(pixels[::step, ::step])
+    boxed = np.zeros(green.shape, bool)
+    for left, top, right, bottom in (-(-windows // step)).tolist():
+        boxed[top:bottom, left:right] = True
+    ground = float(np.median(green[~boxed])) if (~boxed).mean() > MIN_GROUND else 0.0
+    if ground > GREEN:
+        return None
+    leaves = green[boxed & (green > ground + GREEN)]
+    return ground + max(GREEN, EDGE * (float(np.median(leaves)) - ground) if leaves.size else 0)
+
+
+def _greenness(pixels: np.ndarray) -> np.ndarray:
+    return 128 - cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2Lab)[..., 1].astype(np.int16)
