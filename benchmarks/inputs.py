@@ -1,20 +1,25 @@
 """Inputs for speed.py, made from a dataset with YOLO labels."""
 
+import math
 import os
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
 import numpy as np
 import yaml
 
+from weedling.benchmarks.flights import lay_ground
 from weedling.utils.boxes import to_centred
+from weedling.utils.data.flights import Flight, fly
 from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.synthetic import draw_scene
-from weedling.utils.imaging.decoding import read_image, write_image
+from weedling.utils.imaging.decoding import image_geometry, read_image, write_image
 
 LARGE = (4000, 3000)
+DRONE, DRONE_SHRINK = (5472, 3648), 8  # A 20 MP photo is enlarged by this from the ground's picture.
 
 
 def write_dataset(folder: Path, names: tuple[str, ...]) -> Path:
@@ -47,6 +52,23 @@ def crowded_dataset(folder: Path, names: tuple[str, ...], count: int = 64) -> Pa
             record = LabelledPhoto(folder, plants.boxes / 512, (np.arange(len(plants)) + number) % len(names))
             write_image(_labelled(folder, split, f"{number}.jpg", record), pixels)
     return write_dataset(folder, names)
+
+
+def large_flight(photos: list[Path], count: int, folder: Path) -> list[Path]:
+    """At least `count` RTK photos of 20 MP, with 75% overlap, over these photos laid on the ground at 1 cm a pixel.
+
+    They are enlarged from the ground's own resolution, with a sensor's noise.
+    """
+    size = DRONE[0] // DRONE_SHRINK, DRONE[1] // DRONE_SHRINK
+    side = math.sqrt(count * math.prod(size) / 16)
+    ground = lay_ground(photos, math.ceil(side / min(image_geometry(photos[0])[0])), 1, 0)
+    ground = replace(ground, pixels=ground.pixels[: math.ceil(side) + size[1] // 4, : math.ceil(side) + size[0] // 4])
+    noise = np.random.default_rng(0).integers(0, 13, (*DRONE[::-1], 1), np.uint8).repeat(3, 2)
+
+    def enlarged(pixels: np.ndarray) -> np.ndarray:
+        return cv2.add(cv2.resize(pixels, DRONE), noise)
+
+    return fly(ground, Flight(size, height=5.5), folder, develop=enlarged)
 
 
 def repeated(photos: Path, count: int, folder: Path) -> Path:

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,24 +52,33 @@ class Ground:
         return self.metres * (pixels * (1, -1) + (0, len(self.pixels)))
 
 
-def fly(ground: Ground, flight: Flight, folder: Path, seed: int = 0) -> list[Path]:
-    """Write photos that show all the ground, at its own resolution."""
-    rng, focal, files = np.random.default_rng(seed), flight.height / ground.metres, []
-    rays, drift = _rays(flight, focal), rng.normal(0, flight.drift, 2)
+def fly(
+    ground: Ground,
+    flight: Flight,
+    folder: Path,
+    seed: int = 0,
+    develop: Callable[[np.ndarray], np.ndarray] = np.asarray,
+) -> list[Path]:
+    """Write photos that show all the ground, at its own resolution unless `develop` resizes them."""
+    rng, files = np.random.default_rng(seed), []
+    rays, drift = _rays(flight, flight.height / ground.metres), rng.normal(0, flight.drift, 2)
     compass, barometer = rng.normal(0, (flight.heading_error, flight.height_error))
     for number, (middle, heading) in enumerate(_stations(ground, flight), 1):
         angles = np.array([heading, flight.pitch, flight.roll])
         turn = _rotation(*(angles + rng.normal(0, (flight.heading_error / 2, *[flight.tilt_error] * 2))))
         place = middle - flight.height * turn[:2, 2] / -turn[2, 2] + rng.normal(0, 0.01 * flight.height, 2)
         pixels = _render(ground, flight, rays @ turn.T, place) * np.float32(rng.uniform(0.92, 1.08))
+        pixels = develop(pixels.clip(0, 255).astype(np.uint8))
+        size = pixels.shape[1], pixels.shape[0]
+        focal = flight.height / ground.metres * size[0] / flight.size[0]
         keep = math.exp(-1 / DRIFT_PHOTOS)
         drift = keep * drift + math.sqrt(1 - keep**2) * rng.normal(0, flight.drift, 2)
         position = ground.plane.to_degrees(place + drift + rng.normal(0, 0.015 + 0.05 * flight.drift, 2))
         height = flight.height + barometer + rng.normal(0, flight.height_error / 2)
-        tags = dji_tags(position, height, np.add(angles, (compass, 0, 0)), flight.size, focal, not flight.drift)
+        tags = dji_tags(position, height, np.add(angles, (compass, 0, 0)), size, focal, not flight.drift)
         tags["DewarpData"] = "2024-01-01;" + ",".join(map(str, (focal, focal, 0, 0, *flight.distortion)))
         files.append(folder / f"DJI_{number:04}.JPG")
-        write_atomic(files[-1], tagged_jpeg(pixels.clip(0, 255).astype(np.uint8), tags))
+        write_atomic(files[-1], tagged_jpeg(pixels, tags))
     return files
 
 

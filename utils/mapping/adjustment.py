@@ -38,12 +38,6 @@ def project(poses: np.ndarray, directions: np.ndarray) -> np.ndarray:
     return poses[..., PLACE] + reach[:, None] * level
 
 
-def tagged_poses(cameras: Sequence[Camera], places: np.ndarray) -> np.ndarray:
-    poses = np.zeros((len(cameras), COLUMNS))
-    poses[:, PLACE], poses[:, LOG_HEIGHT] = places, np.log([camera.height for camera in cameras])
-    return poses
-
-
 def leverage(cameras: Sequence[Camera], places: np.ndarray) -> float:
     """How well tied cameras' places fix their direction, in radians, and scale. GPS drifts, so more don't help."""
     extent = np.sqrt(places.var(0).sum())
@@ -52,7 +46,8 @@ def leverage(cameras: Sequence[Camera], places: np.ndarray) -> float:
 
 def adjust(cameras: Sequence[Camera], places: np.ndarray, ties: Ties, iterations: int) -> np.ndarray:
     """The poses [N, 8], by Gauss-Newton steps from the tags, which give the cameras' `places` [N, 2]."""
-    tagged = tagged_poses(cameras, places)
+    tagged = np.zeros((len(cameras), COLUMNS))
+    tagged[:, PLACE], tagged[:, LOG_HEIGHT] = places, np.log([camera.height for camera in cameras])
     if not ties:
         return tagged
     poses, sds = tagged.copy(), np.array([_deviations(camera) for camera in cameras])

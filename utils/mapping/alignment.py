@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 
 from weedling.utils.imaging.camera import Camera
 from weedling.utils.imaging.camera_tags import RADIUS_95
-from weedling.utils.mapping.adjustment import LOG_HEIGHT, PLACE, adjust, leverage, mismatches, project, tagged_poses
+from weedling.utils.mapping.adjustment import LOG_HEIGHT, PLACE, Ties, adjust, leverage, mismatches, project
 from weedling.utils.mapping.ties import Landmarks, Tie, tie
 from weedling.utils.parallel import threaded_map
 
@@ -70,18 +70,27 @@ def align(photos: Sequence[Landmarks], places: np.ndarray, workers: int) -> list
 
     add({(index, index + 1) for index in range(len(photos) - 1)})
     for _ in range(ROUNDS):
-        poses = adjust(cameras, places, ties, QUICK)
+        poses = _adjusted(cameras, places, ties, QUICK)
         chains = _chains(len(photos), list(ties))
         if not add(_neighbours(cameras, poses, chains)) or not chains.any():
             break
-    poses = adjust(cameras, places, ties, THOROUGH)
-    misses = dict(zip(ties, mismatches(cameras, poses, ties).tolist(), strict=True))
-    if false := [pair for pair, miss in misses.items() if miss > MAX_MISMATCH * cameras[pair[0]].span]:
+    while True:
+        poses = _adjusted(cameras, places, ties, THOROUGH)
+        misses = dict(zip(ties, mismatches(cameras, poses, ties).tolist(), strict=True))
+        if not (false := [pair for pair, miss in misses.items() if miss > MAX_MISMATCH * cameras[pair[0]].span]):
+            return _placements(cameras, poses, places, misses)
         for pair in false:
             del ties[pair]
-        poses = adjust(cameras, places, ties, THOROUGH)
-        misses = dict(zip(ties, mismatches(cameras, poses, ties).tolist(), strict=True))
-    return _placements(cameras, poses, tagged_poses(cameras, places), misses)
+
+
+def _adjusted(cameras: Sequence[Camera], places: np.ndarray, ties: Ties, iterations: int) -> np.ndarray:
+    """GPS drifts slowly, so a photo without ties is moved as the tied ones before and after it were."""
+    poses = adjust(cameras, places, ties, iterations)
+    if ties:
+        tied = np.unique(list(ties))
+        drifts = [np.interp(range(len(cameras)), tied, axis) for axis in (poses[:, PLACE] - places)[tied].T]
+        poses[:, PLACE] = places + np.transpose(drifts)
+    return poses
 
 
 def _chains(count: int, pairs: list[tuple[int, int]]) -> np.ndarray:
@@ -93,20 +102,21 @@ def _chains(count: int, pairs: list[tuple[int, int]]) -> np.ndarray:
 def _neighbours(cameras: Sequence[Camera], poses: np.ndarray, chains: np.ndarray) -> set[tuple[int, int]]:
     """For each photo, the nearest to either side of its line of flight, and the nearest few of other chains."""
     middles = project(poses, np.concatenate([each.directions(np.divide([each.lens.size], 2)) for each in cameras]))
-    distances, nearest = KDTree(middles).query(middles, list(range(1, min(CANDIDATES, len(cameras)) + 1)))
     places, pairs = middles @ (1, 1j), set()
+    distances, nearest = KDTree(middles).query(middles, list(range(1, min(CANDIDATES, len(cameras)) + 1)))
     for photo, (camera, others) in enumerate(zip(cameras, nearest, strict=True)):
         course = places[min(photo + 1, len(places) - 1)] - places[max(photo - 1, 0)]
         side = np.sin(np.angle((places[others] - places[photo]) * np.conj(course)))
         overlaps = (distances[photo] < camera.span) & (abs(others - photo) > 1)
-        strays = others[chains[others] != chains[photo]][:STRAY_TRIES]
+        following = np.arange(photo + 2, min(photo + 4, len(cameras)))  # Past a blurred or bare photo
+        strays = [other for other in (*following, *others) if chains[other] != chains[photo]][:STRAY_TRIES]
         for other in (*others[overlaps & (side > 0.5)][:1], *others[overlaps & (side < -0.5)][:1], *strays):
             pairs.add((min(photo, int(other)), max(photo, int(other))))
     return pairs
 
 
 def _placements(
-    cameras: Sequence[Camera], poses: np.ndarray, tagged: np.ndarray, misses: dict[tuple[int, int], float]
+    cameras: Sequence[Camera], poses: np.ndarray, places: np.ndarray, misses: dict[tuple[int, int], float]
 ) -> list[Placement]:
     chains, worst = _chains(len(cameras), list(misses)), np.zeros(len(cameras))
     for pair, miss in misses.items():
@@ -117,7 +127,7 @@ def _placements(
         own = [cameras[member] for member in members]
         fixing = leverage(own, poses[members, PLACE])
         # Tags that the ties contradict are worse than they claim.
-        scatter = np.sqrt(np.mean((poses - tagged)[members, PLACE] ** 2))
+        scatter = np.sqrt(np.mean((poses[members, PLACE] - places[members]) ** 2))
         position_sd = max(float(np.median([camera.position_sd for camera in own])), scatter)
         span, height, tilt_sd, heading_sd = np.median([(c.span, c.height, c.tilt_sd, c.heading_sd) for c in own], 0)
         turn_sd = min(heading_sd, max(fixing, LEAST_TURN_SD))

@@ -8,6 +8,7 @@ import numpy as np
 import shapely
 
 from weedling.utils.boxes import to_centred
+from weedling.utils.console import first_few, say
 from weedling.utils.imaging.camera import Camera
 from weedling.utils.imaging.decoding import DecodedImage
 from weedling.utils.imaging.rasters.ground import LocalPlane
@@ -19,6 +20,8 @@ from weedling.utils.mapping.sightings import Sightings, merge
 from weedling.utils.mapping.ties import Landmarks, find_landmarks, thumbnail
 
 EDGE = 0.004  # Of a photo's long side. A box this near its edge may be cut by it.
+STRAY_SHARE = 0.2  # Of the largest group's photos. A smaller group is left out if that one shows its ground,
+SHOWN_SHARE = 0.8  # or this much of it.
 SITE_RADIUS = 5000  # Metres. Photos farther from a flight's first are of another flight.
 
 
@@ -30,6 +33,9 @@ class Shot:
     landmarks: Landmarks
     is_cut: np.ndarray  # For each box
     fault: str | None  # Why none of its ground counts as searched
+
+
+Group = list[tuple[Shot, Placement]]
 
 
 def describe_shot(camera: Camera, result: ImageResult, picture: DecodedImage, has_gaps: bool) -> Shot:
@@ -52,10 +58,25 @@ def locate_shots(shots: Sequence[Shot], workers: int) -> Iterator[Located]:
         groups = defaultdict(list)
         for shot, placed in zip(near, align([shot.landmarks for shot in near], places[is_near], workers), strict=True):
             groups[placed.group].append((shot, placed))
-        yield from (_located(group, plane) for group in groups.values())
+        yield from _without_strays(sorted(groups.values(), key=len, reverse=True), plane)
 
 
-def _located(group: list[tuple[Shot, Placement]], plane: LocalPlane) -> Located:
+def _without_strays(groups: list[Group], plane: LocalPlane) -> Iterator[Located]:
+    """A few photos that could not be lined up with the rest, such as blurred ones, would only repeat their plants."""
+    main, *others = (_located(group, plane) for group in groups)
+    shown, left_out = shapely.transform(main.ground, plane.to_metres), []
+    yield main
+    for group, other in zip(groups[1:], others, strict=True):
+        ground = shapely.transform(other.ground, plane.to_metres)
+        if STRAY_SHARE * len(groups[0]) > len(group) and shown.intersection(ground).area > SHOWN_SHARE * ground.area:
+            left_out += [shot.result.source for shot, _ in group]
+        else:
+            yield other
+    if left_out:
+        say(f"Left off the map, since they can't be lined up and others show their ground: {first_few(left_out, 3)}.")
+
+
+def _located(group: Group, plane: LocalPlane) -> Located:
     edges = [placed.to_ground(placed.camera.lens.outline) for _, placed in group]
     views = np.array([_searched(shot, placed, edge) for (shot, placed), edge in zip(group, edges, strict=True)])
     plants = merge(Sightings.joined([_sightings(*each, number) for number, each in enumerate(group)]), views)

@@ -60,7 +60,7 @@ def draw_plots(
             for middle, label in zip(middles, labels if len(labels) <= MAX_LABELS else (), strict=False):
                 box = {"facecolor": "w", "alpha": 0.7, "linewidth": 0, "pad": 1}
                 axes.text(*middle, str(label)[:12], size=7, ha="center", va="center", bbox=box, parse_math=False)
-    figure.supylabel("metres north, and across, east. Grey is unknown.", fontsize=10)
+    figure.supylabel("Axes are metres east and north. Grey is unknown.", fontsize=10)
     _save(figure, file, warnings)
 
 

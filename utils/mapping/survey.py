@@ -126,7 +126,7 @@ class Survey:
                 f"from it. There is no spray map, and {path('detections.geojson')} has every plant."
             )
         if spared := np.count_nonzero(is_weed & ~sprayed & kept):
-            say(f"{spared} weeds lie mostly on a crop plant, and the operating point leaves them unsprayed.")
+            say(f"Weeds left unsprayed because they lie on the crop, which the operating point guards: {spared}.")
         try:
             self._check_weeds_are_known()
             grid = spray_map(plants, sprayed, field, self.options)

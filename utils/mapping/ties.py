@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
+import shapely
 from scipy.spatial import KDTree
 
 from weedling.utils.imaging.camera import Camera
@@ -15,8 +16,9 @@ THUMBNAIL = 480  # Pixels along the long side
 FEATURES = 400
 DISTINCT = 0.85  # A feature's best match differs from it by at most this share of what the second best does.
 TOLERANCE = 0.02  # Of a photo's long side, for what tilt and relief leave after a shift, turn and zoom
-MIN_FEATURES, MIN_PLANTS = 10, 4  # That must agree
+MIN_FEATURES, MIN_PLANTS = 10, 3  # That must agree
 MAX_PLANTS = 60  # Of a photo, for matching
+MAX_SHIFTS = 200  # With the most votes, which are examined
 MAX_TIES = 16  # Kept for a pair of photos
 MAX_ZOOM = 1.5  # Between two photos, beyond what their heights say
 
@@ -103,10 +105,20 @@ def _matching_plants(
         return first.plants[:0], second.plants[:0]
     tolerance = TOLERANCE * first.camera.span
     votes = KDTree(_xy(shifts)).query_ball_point(_xy(shifts), tolerance, return_length=True)
-    away = np.abs(shifts - shifts[votes.argmax()])
-    rival = votes[away > 3 * tolerance].max(initial=0)
-    chosen = (away < 2 * tolerance) & (votes.max() >= max(1.5 * rival, rival + 3))
+    likely = np.argsort(-votes, kind="stable")[:MAX_SHIFTS]
+    shown = (_plants_in_view(first, second, shifts[likely]) + _plants_in_view(second, first, -shifts[likely])) / 2
+    margins = 2 * votes[likely] - np.maximum(shown, votes[likely])  # Plants that match, less those that don't
+    away = np.abs(shifts - shifts[likely[margins.argmax()]])
+    rival = margins[away[likely] > 3 * tolerance].max(initial=1)
+    chosen = (away < 2 * tolerance) & (margins.max() >= max(1.5 * rival, rival + 1.5))
     return first.plants[ours[chosen]], second.plants[theirs[chosen]]
+
+
+def _plants_in_view(viewer: Landmarks, other: Landmarks, shifts: np.ndarray) -> np.ndarray:
+    """How many of the other's plants the viewer's photo should show whole, for each shift between their cameras."""
+    camera, places = viewer.camera, other.offsets(other.plants) + shifts[:, None]
+    view = shapely.Polygon(camera.offsets(camera.lens.outline)).buffer(-2 * TOLERANCE * camera.span)
+    return shapely.contains_xy(view, places.real, places.imag).sum(1)
 
 
 def _fitted(first: Landmarks, second: Landmarks, ours: np.ndarray, theirs: np.ndarray, least: int) -> Tie | None:

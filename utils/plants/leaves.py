@@ -16,7 +16,7 @@ EDGE = 0.4  # A leaf's edge lies this far from the ground's greenness towards th
 MIN_GROUND = 0.02  # Share of an image outside every box, for the ground's colour to be measured
 MIN_LEAF_SHARE = 0.03  # Of a class's boxes. With less, its leaves are not green.
 SAMPLES = 160  # Along the long side, for the colours of ground and leaves
-BLOCK = 2048  # Pixels of an orthomosaic at a time
+BLOCK = 1024  # Pixels of an orthomosaic at a time
 
 
 @dataclass(frozen=True, eq=False)
