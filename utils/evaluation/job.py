@@ -65,7 +65,7 @@ def validate(options: ValOptions) -> dict[str, Any]:
     point = operating_settings(backend.info, options.thresholds, spraying=False)[1]
     crops = _crops(dataset, backend.info, point, options)
     has_sprayer = crops is not None and backend.info.names != ONE_CLASS and not options.single_cls
-    field_nms = replace(_field_nms(point, records), agnostic=options.single_cls)
+    field_nms = replace(field_nms_for(point, records), agnostic=options.single_cls)
     if not has_sprayer:  # Only the counts are needed.
         field_nms = replace(field_nms, conf_thres=min(point.thresholds.values()))
     replay = ReplayBackend(backend, field_nms.conf_thres)
@@ -145,7 +145,7 @@ def _report_sprayer(
     if options.thresholds:
         own_crops = tuple(name for name in crops if name in point.thresholds)
         sprayer = score_sprayer(field, replace(point, crops=own_crops), crops, limits)
-    elif _has_weeds(field, crops):
+    elif has_weeds(field, crops):
         sprayer = fit_sprayer(field, tuple(point.thresholds), crops, limits)
         write_point(folder / "thresholds.yaml", sprayer.point)
     else:
@@ -166,20 +166,20 @@ def fit_to_photos(
     backend: Backend, records: list[LabelledPhoto], crops: tuple[str, ...], workers: int = 8
 ) -> SprayerScore | None:
     """val.py's default fit, on at most MAX_FIT_PHOTOS, whose classes are the model's. None if they hold no weed."""
-    nms = _field_nms(OperatingPoint({}), records)
+    nms = field_nms_for(OperatingPoint({}), records)
     detector = with_auto_tiling(Detector(backend, None, nms, workers=workers), None, report=lambda line: None)
     field = _run(detector, backend.info.names, evenly_spaced(records, MAX_FIT_PHOTOS), {})
-    return fit_sprayer(field, backend.info.names, crops, Limits()) if _has_weeds(field, crops) else None
+    return fit_sprayer(field, backend.info.names, crops, Limits()) if has_weeds(field, crops) else None
 
 
-def _field_nms(point: OperatingPoint, records: list[LabelledPhoto]) -> NmsSettings:
+def field_nms_for(point: OperatingPoint, records: list[LabelledPhoto]) -> NmsSettings:
     """The NMS that the point is used with, down to the lowest threshold that is tried."""
     least = min([float(LEVELS[0]), *point.thresholds.values()])
     max_det = max(NmsSettings.max_det, validation_nms(records).max_det)
     return NmsSettings(least, point.iou_thres, max_det, nested_thres=point.nested_thres)
 
 
-def _has_weeds(evaluation: Evaluation, crops: tuple[str, ...]) -> bool:
+def has_weeds(evaluation: Evaluation, crops: tuple[str, ...]) -> bool:
     return any(count and name not in crops for name, count in zip(evaluation.names, evaluation.instances, strict=True))
 
 
