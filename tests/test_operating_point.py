@@ -285,6 +285,12 @@ def test_exports_carry_the_point_and_name_their_layout(with_point, field, capsys
     for options, cause in (({}, "needs an operating point"), ({"thresholds": "model", "classes": 1}, "leaves out")):
         with pytest.raises(UserError, match=cause):
             weedling.load(exports[0], **options).detector.spray_ground(found)
+    in_batches, whole = (
+        run("val", "--noplots --batch-size 4", weights=each, data=field) for each in (exports[0], weights)
+    )
+    assert [row["count"] for row in in_batches["per_class"].values()] == pytest.approx(
+        [row["count"] for row in whole["per_class"].values()], abs=2
+    )
     write_point(Path("t.yaml"), other := replace(point, guard_margin=0.25, scored=None))
     (again,) = run("export", "--thresholds t.yaml --output again", weights=exports[0])
     assert weedling.load(again).backend.info.notes.operating_point == other

@@ -67,7 +67,7 @@ def validate(options: ValOptions) -> dict[str, Any]:
     has_sprayer = crops is not None and backend.info.names != ONE_CLASS and not options.single_cls
     field_nms = replace(field_nms_for(point, records), agnostic=options.single_cls)
     if not has_sprayer:  # Only the counts are needed.
-        field_nms = replace(field_nms, conf_thres=min(point.thresholds.values()))
+        field_nms = replace(field_nms, conf_thres=min(NmsSettings.conf_thres, *point.thresholds.values()))
     replay = ReplayBackend(backend, field_nms.conf_thres)
     whole_image = Detector(replay, options.imgsz, nms, options.batch_size, options.workers)
     tiling = options.tile_mode, options.train_gsd, options.gsd

@@ -19,18 +19,18 @@ class ReplayBackend:
         self.info = replace(backend.info, layout="yolov5")
         self.batch_size, self.concurrency = backend.batch_size, backend.concurrency
         self.is_replaying = False
-        self._rows: dict[tuple[tuple[int, ...], bytes], np.ndarray] = {}
+        self._known: dict[tuple[tuple[int, ...], bytes], tuple[int, np.ndarray]] = {}  # Priors, and the rows kept
         self._bytes = 0
 
     def __call__(self, images: np.ndarray) -> np.ndarray:
         keys = [(image.shape, hashlib.sha256(np.ascontiguousarray(image).data).digest()) for image in images]
-        if self.is_replaying and all(key in self._rows for key in keys):
-            known = [self._rows[key] for key in keys]
-            most = max(map(len, known))
-            return np.stack([np.pad(rows, ((0, most - len(rows)), (0, 0))) for rows in known])
+        if self.is_replaying and all(key in self._known for key in keys):
+            known = (self._known[key] for key in keys)
+            return np.stack([np.pad(rows, ((0, priors - len(rows)), (0, 0))) for priors, rows in known])
         output = predict(self._backend, images)
         for key, rows in zip(keys, output, strict=True):
             if self._bytes < MAX_BYTES:
-                self._rows[key] = kept = rows[Predictions(rows).objectness > self._least_score]
+                kept = rows[Predictions(rows).objectness > self._least_score]
+                self._known[key] = len(rows), kept
                 self._bytes += kept.nbytes
         return output

@@ -52,7 +52,6 @@ def operating_settings(
     classes: str | int | Iterable[str | int] | None = None,
     max_det: int = NmsSettings.max_det,
     agnostic: bool = False,
-    keep_nested: bool = False,
     report: Callable[[str], None] = say,
 ) -> tuple[NmsSettings, OperatingPoint]:
     """The NMS settings and the point for what the user gave, with None for what they left out.

@@ -9,6 +9,7 @@ import numpy as np
 
 from weedling.utils.cli import COUNT, option, run_script
 from weedling.utils.console import say
+from weedling.utils.data.drawn_trial import write_trial
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.errors import UserError
 from weedling.utils.files import read_text, write_atomic
@@ -24,7 +25,9 @@ PIXEL = 0.01  # Metres
 
 @dataclass(frozen=True)
 class Options:
-    draw: str | None = option(None, "a new folder, for photos/ and orthomosaic.tif")
+    draw: str | None = option(
+        None, "a new folder, for photos/, orthomosaic.tif, flight/, plots.geojson and boundary.geojson"
+    )
     photos: int = option(300, "how many to draw", type=COUNT)
     label: str | None = option(None, "a folder of pick.py, which gets the labels.json that Label Studio would export")
 
@@ -59,7 +62,8 @@ def _draw(folder: Path, photos: int) -> None:
     place = {"crs": "EPSG:32755", "transform": rasterio.Affine(PIXEL, 0, 612_000, 0, -PIXEL, 6_150_000), "nodata": 0}
     with rasterio.open(folder / "orthomosaic.tif", "w", "GTiff", side, side, 3, dtype="uint8", **place) as file:
         file.write(np.moveaxis(np.vstack([np.hstack(row) for row in rows]), 2, 0))
-    say(f"Drew {photos} photos and an orthomosaic in {folder}")
+    write_trial(folder, SIDE, PIXEL)
+    say(f"Drew {photos} photos, an orthomosaic, and a drone's flight over a trial in {folder}")
 
 
 def _label(folder: Path) -> None:
