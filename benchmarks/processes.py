@@ -16,7 +16,8 @@ LAUNCHER = """
 import resource, subprocess, sys, time
 started = time.perf_counter()
 status = subprocess.call(sys.argv[1:], stderr=subprocess.STDOUT)
-print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss, file=sys.stderr)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(time.perf_counter() - started, used.ru_maxrss, used.ru_utime + used.ru_stime, file=sys.stderr)
 sys.exit(status)
 """
 LIKE_YOLOV5 = {"train": ("--recipe", "supervised"), "train_ssod": ("--recipe", "paper")}  # Nothing frozen
@@ -27,6 +28,7 @@ class Timing:
     seconds: float
     megabytes: float = 0  # The peak resident memory of its largest process
     output: str = ""
+    cpu_seconds: float = 0
 
 
 def each(few: Timing, many: Timing, more: int) -> Timing:
@@ -62,5 +64,5 @@ class Runner:
         result = subprocess.run(launch, capture_output=True, text=True, cwd=self.scratch, env=environment)
         if result.returncode:
             raise RuntimeError(f"{command} failed:\n{result.stdout[-3000:]}")
-        seconds, kilobytes = map(float, result.stderr.split())
-        return Timing(seconds, kilobytes / 1024, result.stdout)
+        seconds, kilobytes, cpu_seconds = map(float, result.stderr.split())
+        return Timing(seconds, kilobytes / 1024, result.stdout, cpu_seconds)

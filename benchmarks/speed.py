@@ -22,11 +22,22 @@ from weedling.models.releases import find_weights
 from weedling.utils.cli import COUNT, option, run_script
 from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.synthetic import write_field
+from weedling.utils.files import PACKAGE
 from weedling.utils.imaging.decoding import read_image
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.parallel import threaded_map, threads_for
 
-ROWS = ("help", "accuracy", "val", "step", "large-training", "large-detection", "crowded", "many-files")
+ROWS: tuple[str, ...] = (
+    "help",
+    "accuracy",
+    "val",
+    "step",
+    "large-training",
+    "large-detection",
+    "crowded",
+    "many-files",
+)
+ROWS += ("default", "flight")  # With the default network, for which YOLOv5 is no peer
 LOAD = """
 import pathlib, sys, weedling
 detector = weedling.load(sys.argv[1], imgsz=256)
@@ -39,6 +50,7 @@ for file in pathlib.Path(sys.argv[2]).iterdir():
 class Options:
     data: str = option("", "dataset YAML with real photos of about 512 px (default: a drawn field)")
     weights: str = option("yolov5n.pt", "YOLOv5's COCO weights")
+    model: str | None = option(None, "the default network, trained on --data (default: train it for --steps)")
     peer: str | None = option(None, "the Python of YOLOv5's environment")
     rows: tuple[str, ...] = option(ROWS, "what to time", nargs="+", choices=(*ROWS, "gpu"))
     epochs: int = option(25, "YOLOv5's length in the accuracy row", type=COUNT)
@@ -86,6 +98,19 @@ class Bench:
         if not found:
             self.run.ours("train", "--data", self.data, *self.training, "--steps", 100, "--project", "ours")
         return found[0] if found else self.scratch / "ours/exp/weights/last.pt"
+
+    @cached_property
+    def default_model(self) -> Path:
+        if self.options.model:
+            return Path(self.options.model).absolute()
+        flags = ("--data", self.data, "--steps", self.options.steps, "--project", "default", *self.device)
+        show(f"train.py, default network, {self.options.steps} steps", self.run.python(PACKAGE / "train.py", *flags))
+        return self.scratch / "default/exp/weights/best.pt"
+
+    @cached_property
+    def default_onnx(self) -> Path:
+        self.run.ours("export", "--weights", self.default_model, "--output", "default-model")
+        return self.scratch / "default-model" / f"{self.default_model.stem}.onnx"
 
     def help(self) -> None:
         floor = self.run.python("-c", "").seconds
@@ -210,6 +235,31 @@ class Bench:
             show(f"detect.py, {work}", self.run.ours("detect", *flags), self.run.peer("detect", *flags), floor)
             if count <= 1000:
                 show(f"weedling.load, one at a time, {work}", self.run.python("-c", LOAD, model, folder), floor=floor)
+
+    def default(self) -> None:
+        scoring = ("--data", self.data, "--weights", self.default_model, *self.device)
+        show("val.py, default network", self.run.ours("val", *scoring))
+        shape = open_backend(str(self.default_onnx), self.options.device).info.shape
+        for label, dataset, counts in (("small", self.data, (10, 1010)), ("12 MP", self.large, (10, 110))):
+            photos = dataset.parent / "images/train"
+            folders = [inputs.repeated(photos, count, self.scratch / f"default {label} {count}") for count in counts]
+            for model in (self.default_model, self.default_onnx):
+                flags = ("--weights", model, "--no-tile", "--nosave", "--save-txt", *self.device)
+                few, many = (self.run.ours("detect", *flags, "--source", folder) for folder in folders)
+                work = f"detect.py, default network, {model.suffix}, a {label} photo"
+                show(work, each(few, many, counts[1] - counts[0]), floor=self._network(model, shape))
+
+    def flight(self) -> None:
+        """The photos are shrunk 8 times for the network, so detection is as fast, and the ratio as high, as can be."""
+        files = inputs.large_flight(self.dataset.val, 500, self.scratch / "flight")
+        flags = ("--weights", self.default_onnx, "--train-gsd", 1, "--conf", 0.25, "--nosave", *self.device)
+        for count in (50, 500):
+            (listing := self.scratch / f"flight{count}.txt").write_text("".join(f"{file}\n" for file in files[:count]))
+            alone = self.run.ours("detect", *flags, "--source", listing)
+            mapped = self.run.ours("detect", *flags, "--source", listing, "--save-geojson", "--rate", 150, "--crops")
+            note = f"floor: detection alone, {alone.megabytes:.0f} MB. CPU: {mapped.cpu_seconds:.1f} s against "
+            note += f"{alone.cpu_seconds:.1f} s"
+            show(f"detect.py, {len(files[:count])} photos of 20 MP to a map", mapped, floor=alone.seconds, note=note)
 
     def _network(self, model: Path, shape: tuple[int, int]) -> float:
         """Seconds an image in the bare network."""

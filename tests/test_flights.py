@@ -194,7 +194,8 @@ def test_a_drifting_gps_does_not_double_the_plants(tmp_path, capsys, texture, sp
         Image.fromarray(scene(SIZE, (50, 50, 66, 66, 1))).save(files[17], xmp=image.info["xmp"])
     places, properties = plants_of(run("detect", MAP, source=tmp_path / "in"))
     assert len(places) == len(truth) and np.hypot(*(places - truth.mean(0)).mean(0)) < 5
-    assert properties["position_error_m"].min() >= 5 and f"their ground: {files[17].name}." in capsys.readouterr().out
+    assert properties["position_error_m"].min() >= 5
+    assert files[17].name in capsys.readouterr().out.partition("Left off the map")[2]
 
 
 def test_sightings_vote_on_the_class_and_outvote_a_false_box(tmp_path):
