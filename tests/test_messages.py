@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 from support import ROOT, interrupted, opened, photo, run, small_field, write
 
+from weedling.models.checkpoint import load_model
 from weedling.utils.console import command
 from weedling.utils.data.audit import audit
 from weedling.utils.data.splits.split import split_dataset
@@ -70,6 +71,8 @@ def test_the_last_lines_and_the_report_give_weeds_first_the_sprayer_and_the_warn
         assert summary["data_warnings"][0] in text and "only a rough score" in text
         assert f"The weakest class is {min(scores, key=scores.get)}," in text
         assert "56 more photos already have labels" in text and " pick " not in text
+    best, last = (load_model(Path(f"runs/train/exp/weights/{n}.pt")).notes.operating_point for n in ("best", "last"))
+    assert best.scored["weeds_hit"] == sprayer["weeds_hit"] and best.crops == last.crops == ("crop",)
     run("val", "--noplots")
     table = capsys.readouterr().out.partition("mAP50-95\n")[2]
     assert [line.split()[0] for line in table.splitlines()[:4]] == ["broadleaf_weed", "grass_weed", "crop", "all"]

@@ -91,4 +91,4 @@ def _sprayer(plan: Plan, weights: Path) -> list[Advice]:
     if plan.crops is None:
         text = "To see what a sprayer would hit, end this command with the crop classes, if there are any"
         return [Advice(f"{text} (the classes are {first_few(plan.names, 12)}):", (*val, "--crops"))]
-    return [Advice("Save the sprayer's thresholds, for the share of weeds to hit:", (*val, "--target-recall", 0.9))]
+    return [Advice("To fit the sprayer for another share of the crop hit:", (*val, "--max-crop-hit", 0.02))]

@@ -30,6 +30,7 @@ from weedling.utils.training.estimate import TimeEstimate
 from weedling.utils.training.folder import locked, remove_working_files, set_aside
 from weedling.utils.training.loop import Loop, LoopSchedule
 from weedling.utils.training.objective import ObjectiveInputs, Supervised
+from weedling.utils.training.operating_point import store_points
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import Plan, find_run, labels_alone, make_plan, saved_plan, with_length
 from weedling.utils.training.relocation import follow_move
@@ -218,7 +219,9 @@ def _finish(run: Run, loop: Loop) -> dict[str, Any]:
         evaluation = loop.evaluation = loop.validator(load_model(weights / "best.pt").to(run.device))[0]
     if not run.plan.options.noplots:
         summary.draw(run.folder, evaluation, loop.history, run.plan)
-    result = summary.gather(loop, run.plan, evaluation)
+    is_last_best = loop.history.best["step"] == loop.clock.step
+    sprayer = store_points(weights / "best.pt", loop.average.model, is_last_best, run.plan, run.device)
+    result = summary.gather(loop, run.plan, evaluation) | {"sprayer": sprayer}
     write_report(run.folder, result, run.plan, evaluation)
     _write_summary(run.folder, result)
     save_checkpoint(weights / "last.pt", loop.average.model)

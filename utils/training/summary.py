@@ -6,7 +6,6 @@ from typing import Any
 from weedling.utils.console import command, first_few, say, warn
 from weedling.utils.data.audit import audit, missing_classes, val_missing_classes
 from weedling.utils.evaluation.metrics import Evaluation
-from weedling.utils.evaluation.sprayer import Sprayer
 from weedling.utils.files import write_skipped
 from weedling.utils.training.advice import next_steps, unused_labels
 from weedling.utils.training.comparison import compare
@@ -63,7 +62,6 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
         "AP_interval": evaluation.interval() if evaluation and len(evaluation.records) < FEW_PHOTOS else None,
         "best": best,
         "last": last,
-        "sprayer": _sprayer_figures(evaluation, plan),
         "previous": compare(loop.folder, plan, evaluation),
         "steps": loop.clock.step,
         "skipped_steps": loop.refused,
@@ -79,12 +77,6 @@ def gather(loop: Loop, plan: Plan, evaluation: Evaluation | None) -> dict[str, A
         "parameters": model.parameter_count(),
         "gflops": round(model.gflops(model.imgsz), 3),
     } | loop.objective.summary(loop.history)
-
-
-def _sprayer_figures(evaluation: Evaluation | None, plan: Plan) -> dict[str, Any] | None:
-    if evaluation is None or plan.crops is None or set(plan.crops) >= set(plan.names):
-        return None
-    return Sprayer(evaluation, plan.crops).at_thresholds()
 
 
 def conclude(result: dict[str, Any], folder: Path, plan: Plan) -> None:
