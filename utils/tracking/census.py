@@ -50,7 +50,7 @@ class Census:
                 if (lost := self._tracker.unmatched_frames) > MAX_UNMATCHED * self._tracker.frames:
                     warn(
                         f"{source}: the ground could not be followed in {lost} of {self._tracker.frames} frames, so "
-                        "plants may be missed or counted twice. Frames must show texture, and overlap by two thirds."
+                        "plants may be missed or counted twice. The ground may be too plain, or the camera too fast."
                     )
 
     def add(self, pixels: np.ndarray, found: Detections, frame: int, seconds: float) -> np.ndarray:

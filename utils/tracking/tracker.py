@@ -4,15 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from weedling.utils.boxes import area, clipped, intersection, iou, sides, to_centred, to_corners
+from weedling.utils.boxes import area, clipped, iou
 from weedling.utils.inference.detections import Detections
 from weedling.utils.tracking.motion import moved
 
 SLACK = 0.01  # Of the frame's long side: boxes are grown by this to be matched, since a seedling's may just miss
-MIN_IOU = 0.2
-MIN_SHARE = 0.4  # A plant is detected in at least this share of the frames that show it.
+MIN_IOU = 0.2  # Of a box with its track
+TWIN_IOU = 0.7  # Two boxes of a frame that overlap more are one plant, whatever their classes.
+MIN_SHARE = 0.3  # A plant is detected twice, and in at least this share of the frames that show it.
 FORGET_BELOW = 0.1  # Of those frames
-SMOOTHING = 0.5  # How far a track's box moves towards its new detection
 KEEP_BEYOND = 0.25  # Of a frame: a track is kept this far out of view, since a camera may swing back
 
 
@@ -23,6 +23,7 @@ class Plant:
     first: tuple[int, float]  # The frame's number and its time
     last: tuple[int, float]
     hits: int = 0  # Frames in which it was detected
+    score_sum: float = 0.0  # Of its best box in each of them
     views: int = 0  # Frames that showed its middle, or in which it was detected
 
     @property
@@ -31,8 +32,7 @@ class Plant:
 
     @property
     def confidence(self) -> float:
-        """Its boxes' mean score."""
-        return float(self.votes.sum() / self.hits)
+        return self.score_sum / self.hits
 
 
 class Tracker:
@@ -50,59 +50,74 @@ class Tracker:
         self.unmatched_frames += motion is None and self.frames > 0
         self.frames += 1
         self._motion = self._motion if motion is None else motion
-        view = np.array([0.0, 0, *found.size])
-        self._boxes = _carried(self._boxes, self._motion)
-        owners = self._match(found.boxes, view, _carried(view[None], self._motion)[0])
-        old, new = owners >= 0, owners < 0
-        self._boxes[owners[old]] = _blended(self._boxes[owners[old]], found.boxes[old], view)
-        owners[new] = len(self._plants) + np.arange(new.sum())
-        self._boxes = np.vstack([self._boxes, found.boxes[new]])
-        for _ in range(new.sum()):
+        leaders, leader_of = np.unique(_best_twins(found.boxes), return_inverse=True)
+        owners = self._assign(found.boxes[leaders], found.size)
+        while len(self._plants) < len(self._boxes):
             self._numbered += 1
             self._plants.append(Plant(self._numbered, np.zeros(len(found.names)), (frame, seconds), (frame, seconds)))
-        for owner, index, score in zip(owners.tolist(), found.classes.tolist(), found.scores.tolist(), strict=True):
+        for owner, score in zip(owners.tolist(), found.scores[leaders].tolist(), strict=True):
             plant = self._plants[owner]
+            plant.hits, plant.score_sum, plant.last = plant.hits + 1, plant.score_sum + score, (frame, seconds)
+        plants = [self._plants[owner] for owner in owners[leader_of].tolist()]
+        for plant, index, score in zip(plants, found.classes.tolist(), found.scores.tolist(), strict=True):
             plant.votes[index] += score
-            plant.hits, plant.last = plant.hits + 1, (frame, seconds)
-        numbers = np.array([self._plants[owner].number for owner in owners], int)
-        shown = (np.abs(to_centred(self._boxes)[:, :2] / found.size - 0.5) < 0.5).all(1)
-        shown[owners] = True
-        for index in np.flatnonzero(shown):
-            self._plants[index].views += 1
-        reach = KEEP_BEYOND * np.array([-1, -1, 1, 1]) * (found.size * 2)
-        near = intersection(self._boxes, (view + reach)[None])[:, 0] > 0
-        self._retire(~near | np.array([plant.hits < FORGET_BELOW * plant.views for plant in self._plants], bool))
-        return numbers
+        self._age(owners, found.size)
+        return np.array([plant.number for plant in plants], int)
 
     def finish(self) -> None:
         """Judge the plants that are still in view."""
-        self._retire(np.ones(len(self._plants), bool))
+        self._keep([False] * len(self._plants))
 
-    def _match(self, boxes: np.ndarray, view: np.ndarray, earlier_view: np.ndarray) -> np.ndarray:
-        """Each box's track, or -1. Only the ground that both frames show is compared, since an edge cuts plants."""
-        shared, slack = clipped(earlier_view, view), SLACK * view.max() * np.array([-1, -1, 1, 1])
-        ours, theirs = clipped(self._boxes, shared), clipped(boxes, shared)
-        overlaps = iou(theirs + slack, ours + slack) * np.outer(area(theirs) > 0, area(ours) > 0)
-        owners, taken = np.full(len(boxes), -1), set()
-        pairs = np.argwhere(overlaps > MIN_IOU)
-        for box, track in pairs[np.argsort(-overlaps[overlaps > MIN_IOU], kind="stable")].tolist():
-            if owners[box] < 0 and track not in taken:
+    def _assign(self, boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """Each box's index in `_boxes`, where it takes the place of its track's last box or starts a new one.
+
+        Only the ground that both frames show is compared, since an edge cuts the plants that come and go.
+        """
+        view = np.array([0.0, 0, *size])
+        carried = _carried(np.vstack([view, self._boxes]), self._motion)
+        shared, known = clipped(carried[0], view), carried[1:]
+        cut = clipped(np.vstack([boxes, known]), shared)
+        grown = cut + SLACK * max(size) * np.array([-1, -1, 1, 1]) * (area(cut) > 0)[:, None]
+        overlaps = iou(grown[: len(boxes)], grown[len(boxes) :])
+        owners, taken, near = np.full(len(boxes), -1), set(), overlaps > MIN_IOU
+        for box, track in np.argwhere(near)[np.argsort(-overlaps[near], kind="stable")].tolist():
+            if track not in taken and owners[box] < 0:
                 owners[box] = track
                 taken.add(track)
+        new = np.flatnonzero(owners < 0)
+        owners[new] = len(known) + np.arange(len(new))
+        self._boxes = np.vstack([known, boxes[new]])
+        self._boxes[owners] = boxes
         return owners
 
-    def _retire(self, gone: np.ndarray) -> None:
-        for plant in (self._plants[index] for index in np.flatnonzero(gone)):
-            if plant.hits >= max(MIN_SHARE * plant.views, min(2, self.frames)):
+    def _age(self, detected: np.ndarray, size: tuple[int, int]) -> None:
+        low, high = self._boxes[:, :2] / size, self._boxes[:, 2:] / size
+        shown = np.abs(low + high - 1).max(1) < 1
+        shown[detected] = True
+        near, kept = np.maximum(-high, low - 1).max(1) < KEEP_BEYOND, []
+        for plant, is_shown, is_near in zip(self._plants, shown.tolist(), near.tolist(), strict=True):
+            plant.views += is_shown
+            kept.append(is_near and plant.hits >= FORGET_BELOW * plant.views)
+        self._keep(kept)
+
+    def _keep(self, kept: list[bool]) -> None:
+        plants, self._plants, self._boxes = self._plants, [], self._boxes[np.array(kept, bool)]
+        for plant, is_kept in zip(plants, kept, strict=True):
+            if is_kept:
+                self._plants.append(plant)
+            elif plant.hits >= max(MIN_SHARE * plant.views, min(2, self.frames)):
                 self.finished.append(plant)
-        self._plants, self._boxes = [self._plants[index] for index in np.flatnonzero(~gone)], self._boxes[~gone]
 
 
 def _carried(boxes: np.ndarray, motion: np.ndarray) -> np.ndarray:
     """Boxes move by their middles, so that they don't swell when the camera turns."""
-    centres = moved(to_centred(boxes)[:, :2], motion)
-    return to_corners(np.hstack([centres, sides(boxes) * np.hypot(*motion[:, :2].T)]))
+    middles = moved((boxes[:, :2] + boxes[:, 2:]) / 2, motion)
+    halves = (boxes[:, 2:] - boxes[:, :2]) * np.hypot(*motion[:, :2].T) / 2
+    return np.hstack([middles - halves, middles + halves])
 
 
-def _blended(old: np.ndarray, new: np.ndarray, view: np.ndarray) -> np.ndarray:
-    return new
+def _best_twins(boxes: np.ndarray) -> np.ndarray:
+    """For boxes sorted best first, the index of the best one that is on the same plant, which may be its own."""
+    twins = (iou(boxes, boxes) > TWIN_IOU) | np.eye(len(boxes), dtype=bool)
+    best = twins.argmax(1) if len(boxes) else np.zeros(0, int)
+    return best[best]
