@@ -3,10 +3,12 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 SIGNALS = (signal.SIGINT, signal.SIGTERM)
+# A lost terminal, Ctrl-\ and Ctrl-Z, which Windows lacks
+TERMINAL_SIGNALS = tuple(getattr(signal, name) for name in ("SIGHUP", "SIGQUIT", "SIGTSTP") if hasattr(signal, name))
 FORCED_AFTER = 3  # The third signal interrupts even a `deferred` block.
 
 
@@ -47,3 +49,17 @@ class Interrupts(contextlib.ExitStack):
         self._received.append(number)
         if len(self._received) >= FORCED_AFTER or (len(self._received) == 1 and not self._deferring):
             raise Interrupted(number)
+
+
+@contextlib.contextmanager
+def signals_to(receive: Callable[[int], object]) -> Iterator[None]:
+    """In the main thread, signals that would end or suspend the process only call this, so no clean-up is cut short.
+
+    A terminal's signal that is being ignored, as under nohup, stays ignored.
+    """
+    heeded = [number for number in TERMINAL_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    with contextlib.ExitStack() as handlers:
+        if threading.current_thread() is threading.main_thread():
+            for number in (*SIGNALS, *heeded):
+                handlers.callback(signal.signal, number, signal.signal(number, lambda number, _: receive(number)))
+        yield

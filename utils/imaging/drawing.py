@@ -45,6 +45,15 @@ def draw_boxes(
     return canvas
 
 
+def tint_boxes(pixels: np.ndarray, boxes: np.ndarray, tint: tuple[int, int, int]) -> None:
+    """Mix a colour into boxes that lie within the pixels, in place, and once where they overlap."""
+    if len(boxes):
+        painted = pixels.copy()
+        for left, top, right, bottom in np.rint(boxes).astype(int).tolist():
+            painted[top:bottom, left:right] = tint
+        cv2.addWeighted(pixels, 0.55, painted, 0.45, 0, pixels)
+
+
 def sheet_cell(pixels: np.ndarray, fractions: np.ndarray, classes: np.ndarray, texts: Sequence[str]) -> np.ndarray:
     """A picture at the size of a sheet's cell, with boxes given as fractions of it."""
     size = [max(1, round(side * CELL / max(pixels.shape[:2]))) for side in pixels.shape[1::-1]]

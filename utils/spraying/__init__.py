@@ -1,0 +1,1 @@
+"""spray.py: from frames to timed valve commands. It needs no PyTorch."""
