@@ -64,7 +64,7 @@ class AutoTilingDetector:
     ) -> None:
         self.detector, self.names, self.backend, self.policy = detector, detector.names, detector.backend, policy
         self._gsd, self._always_check_scale, self._report = gsd, always_check_scale, report
-        self._camera_of = camera_of
+        self.spray_ground, self._camera_of = detector.spray_ground, camera_of
         self._tagged_gsds: list[float] = []
         self._expect_small = False  # Then the next photo's header is not read, which would slow a fast model.
         self._warns_of_max_det = bool(detector.nms.thresholds) or detector.nms.conf_thres > SCORING_THRESHOLD
