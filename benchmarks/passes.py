@@ -140,7 +140,7 @@ def measure(options: Options) -> dict[str, float]:
             for pixels in route:
                 writer.write(pixels)
     measured = measurements(boom, vision, valves)
-    figures = {
+    return {
         "frames": len(route.times),
         "plants in the stills": sum(map(len, stills)),
         "plants in the stills, once blurred": sum(len(detect(route.blurred(photo))) for photo in photos),
@@ -152,10 +152,12 @@ def measure(options: Options) -> dict[str, float]:
         "ms from frame to command, worst": 1000 * measured["latency"]["worst"],
         "top speed, m/s": measured["top_speed"],
     }
-    for name, value in figures.items():
+
+
+def show(options: Options) -> None:
+    for name, value in measure(options).items():
         print(f"| {name} | {round(value, 3):g} |")
-    return figures
 
 
 if __name__ == "__main__":
-    run_script(Options, measure, __doc__)
+    run_script(Options, show, __doc__)
