@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,12 +12,14 @@ import numpy as np
 import yaml
 
 from weedling.benchmarks.flights import lay_ground
+from weedling.benchmarks.pans import RATE, Pass
 from weedling.utils.boxes import to_centred
 from weedling.utils.data.flights import Flight, fly
 from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.synthetic import draw_scene
 from weedling.utils.imaging.decoding import image_geometry, read_image, write_image
+from weedling.utils.imaging.video import VideoWriter
 
 LARGE = (4000, 3000)
 DRONE, DRONE_SHRINK = (5472, 3648), 8  # A 20 MP photo is enlarged by this from the ground's picture.
@@ -69,6 +72,15 @@ def large_flight(photos: list[Path], count: int, folder: Path) -> list[Path]:
         return cv2.add(cv2.resize(pixels, DRONE), noise)
 
     return fly(ground, Flight(size, height=5.5), folder, develop=enlarged)
+
+
+def write_pass(photos: list[np.ndarray], file: Path) -> int:
+    """Film a sprayer's pass over these photos, and return the number of frames."""
+    frames = Pass(photos, 1 / 8, 0)
+    with closing(VideoWriter(file, RATE)) as video:
+        for frame in frames:
+            video.write(frame)
+    return len(frames.times)
 
 
 def repeated(photos: Path, count: int, folder: Path) -> Path:

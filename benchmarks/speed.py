@@ -13,9 +13,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+import cv2
 import numpy as np
+import yaml
 
 from weedling.benchmarks import inputs
+from weedling.benchmarks.passes import boom_settings
 from weedling.benchmarks.processes import Runner, Timing, each
 from weedling.models.checkpoint import load_model
 from weedling.models.releases import find_weights
@@ -37,7 +40,7 @@ ROWS: tuple[str, ...] = (
     "crowded",
     "many-files",
 )
-ROWS += ("default", "flight")  # With the default network, for which YOLOv5 is no peer
+ROWS += ("default", "flight", "spray")  # With the default network, for which YOLOv5 is no peer
 LOAD = """
 import pathlib, sys, weedling
 detector = weedling.load(sys.argv[1], imgsz=256)
@@ -117,6 +120,7 @@ class Bench:
         for script in ("train", "train_ssod", "val", "detect", "export"):
             ours = min((self.run.ours(script, "--help") for _ in range(3)), key=lambda timing: timing.seconds)
             show(f"{script}.py --help", ours, self.run.peer(script.removesuffix("_ssod"), "--help"), floor)
+        show("spray.py --help", self.run.ours("spray", "--help"), floor=floor)
 
     def accuracy(self) -> None:
         common = ("--data", self.data, *self.training)
@@ -261,9 +265,21 @@ class Bench:
             note += f"{alone.cpu_seconds:.1f} s"
             show(f"detect.py, {len(files[:count])} photos of 20 MP to a map", mapped, floor=alone.seconds, note=note)
 
-    def _network(self, model: Path, shape: tuple[int, int]) -> float:
+    def spray(self) -> None:
+        photos = [cv2.resize(read_image(photo).pixels, (640, 480)) for photo in self.dataset.val[:40]]
+        (boom := self.scratch / "boom.yaml").write_text(yaml.safe_dump(boom_settings((640, 480), 4)))
+        timings, frames = [], []
+        for count in (2, len(photos)):
+            frames.append(inputs.write_pass(photos[:count], video := self.scratch / f"pass{count}.mp4"))
+            flags = ("--weights", self.default_onnx, "--source", video, "--boom", boom, "--crops", "--nosave")
+            timings.append(self.run.ours("spray", *flags, *self.device))
+        shape = open_backend(str(self.default_onnx), self.options.device).info.shape
+        floor = self._network(self.default_onnx, shape, 1)
+        show("spray.py, ONNX, a frame of 640 × 480", each(timings[0], timings[1], frames[1] - frames[0]), floor=floor)
+
+    def _network(self, model: Path, shape: tuple[int, int], threads: int = 8) -> float:
         """Seconds an image in the bare network."""
-        backend = open_backend(str(model), self.options.device, concurrency=threads_for(8, 8))
+        backend = open_backend(str(model), self.options.device, concurrency=threads_for(threads, 8))
         batches = [np.zeros((backend.batch_size, *shape, 3), np.uint8)] * 20
         return seconds_of(lambda: [0 for _ in threaded_map(backend, batches, backend.concurrency)]) / (
             20 * backend.batch_size
