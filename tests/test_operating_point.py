@@ -281,10 +281,10 @@ def test_exports_carry_the_point_and_name_their_layout(with_point, field, capsys
         detector = weedling.load(model, thresholds="model")
         assert detector.detector.point == point
         found = max(detector(files), key=lambda each: each.labels.count("crop"))
-        assert len(detector.detector.spray_ground(found).keep_off) == found.labels.count("crop") > 0
+        assert len(detector.spray_ground(found).keep_off) == found.labels.count("crop") > 0
     for options, cause in (({}, "needs an operating point"), ({"thresholds": "model", "classes": 1}, "leaves out")):
         with pytest.raises(UserError, match=cause):
-            weedling.load(exports[0], **options).detector.spray_ground(found)
+            weedling.load(exports[0], **options).spray_ground(found)
     in_batches, whole = (
         run("val", "--noplots --batch-size 4", weights=each, data=field) for each in (exports[0], weights)
     )

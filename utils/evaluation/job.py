@@ -143,8 +143,9 @@ def _report_sprayer(
     """Score the point that --thresholds gave, or else fit one."""
     limits = Limits(MAX_CROP_HIT if options.max_crop_hit is None else options.max_crop_hit, options.target_recall)
     if options.thresholds:
-        own_crops = tuple(name for name in crops if name in point.thresholds)
-        sprayer = score_sprayer(field, replace(point, crops=own_crops), crops, limits)
+        if point.crops is None or options.crops is not None:  # Otherwise it sprays what it would in the field.
+            point = replace(point, crops=tuple(name for name in crops if name in point.thresholds))
+        sprayer = score_sprayer(field, point, crops, limits)
     elif has_weeds(field, crops):
         sprayer = fit_sprayer(field, tuple(point.thresholds), crops, limits)
         write_point(folder / "thresholds.yaml", sprayer.point)

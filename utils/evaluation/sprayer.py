@@ -34,11 +34,12 @@ def fit_sprayer(evaluation: Evaluation, names: tuple[str, ...], crops: Collectio
     figures, target = sprayer.figures, limits.target_recall
     if target is not None and figures["weeds_hit"] < target:
         needed = fit.least_crop_hit(target)
+        doubt = ", which leaves new photos too little room" * (needed is not None and needed <= limits.max_crop_hit)
         figures["warnings"][0] = (
             f"No threshold hits {target:.0%} of the weeds, however much of the crop is hit."
             if needed is None
             else f"Hitting {target:.0%} of the weeds and at most {_limit(limits)} of the crop can't both be had: that "
-            f"many weeds would cost {needed:.1%} of the crop plants. This point keeps to the crop's limit."
+            f"many weeds would cost {needed:.1%} of the crop plants{doubt}. This point keeps to the crop's limit."
         )
     point = replace(sprayer.point, scored={key: figures[key] for key in SCORED})
     return SprayerScore(point, figures | {"fitted": True}, sprayer.curves)
@@ -166,13 +167,3 @@ def _heading(figures: dict[str, Any]) -> str:
     weeds = "the most weeds" if target is None else f"{target:.0%} of the weeds"
     crop = "" if limit is None else f", and at most {100 * limit:g}% of the crop"
     return f"Sprayer, fitted on these photos to hit {weeds}{crop}:"
-
-
-class Sprayer:
-    """For training's summary, until it calls `fit_to_photos`."""
-
-    def __init__(self, evaluation: Evaluation, crops: Collection[str]) -> None:
-        self.evaluation, self.crops = evaluation, crops
-
-    def at_thresholds(self) -> dict[str, Any]:
-        return fit_sprayer(self.evaluation, tuple(self.evaluation.names), self.crops, Limits()).figures

@@ -113,10 +113,10 @@ class ExportJob:
 
     def describe_layout(self) -> str:
         layout, point = self.info.layout, self.info.notes.operating_point
-        line = f"Layout: {layout}, which is read by Weedling, {LAYOUTS[layout]}."
+        line = f"Layout: {layout}, which is read by {LAYOUTS[layout]}, and by Weedling."
         if layout == "owl":
             return f"{line} It has the weeds alone: spray them above a confidence of {owl.OWL_THRESHOLD}."
-        carried = "Only Weedling applies its operating point" if point else "It has no operating point"
+        carried = "Weedling alone applies its operating point" if point else "It has no operating point"
         return f"{line} {carried}. For OpenWeedLocator, export with --layout owl."
 
     def _set_aside(self) -> None:
