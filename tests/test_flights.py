@@ -198,6 +198,14 @@ def test_a_drifting_gps_does_not_double_the_plants(tmp_path, capsys, texture, sp
     assert files[17].name in capsys.readouterr().out.partition("Left off the map")[2]
 
 
+def test_headings_that_no_tag_gives_are_found_from_the_overlap(tmp_path):
+    ground, truth = field()
+    for file in fly(ground, replace(FLIGHT, heading=130), tmp_path / "in"):
+        file.write_bytes(file.read_bytes().replace(b"YawDegree", b"OtherName"))
+    places, _ = plants_of(run("detect", MAP, source=tmp_path / "in"))
+    assert len(places) == len(truth) and np.median(KDTree(truth).query(places)[0]) < 0.02
+
+
 def test_sightings_vote_on_the_class_and_outvote_a_false_box(tmp_path):
     for number, channel in enumerate((1, 0, 1, 1)):
         x, extra = 168 - 10 * number, [(60, 120, 80, 140, 1)] * (number == 2)

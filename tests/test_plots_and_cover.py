@@ -85,6 +85,17 @@ def test_cover_is_empty_on_green_ground_and_for_red_plants(tmp_path, capsys):
     assert "Leaves can't be told from the ground in a.png, b.png" in capsys.readouterr().out
 
 
+def test_patchy_turf_and_grey_photos_have_no_cover_but_a_weak_box_on_soil_has_none_to_find():
+    found = Detections(np.array([(10, 10, 30, 30)], np.float32), np.array([0.3]), np.array([0]), ("weed",), (100, 100))
+    soil, turf, missed = scene((100, 100)), scene((100, 100)), scene((100, 100), (50, 50, 100, 100, 1))
+    turf[np.random.default_rng(0).random((100, 100)) < 0.25] = (70, 130, 50)
+    covers = [
+        measure_leaves(DecodedCanvas(DecodedImage(pixels, (100, 100))), found).cover[0]
+        for pixels in (soil, missed, turf, missed[..., [1, 1, 1]])
+    ]
+    np.testing.assert_array_equal(covers, [0, 0, np.nan, np.nan])
+
+
 def test_a_leaf_in_two_boxes_counts_once_and_for_the_smaller():
     pixels, boxes = scene((100, 100), (0, 0, 50, 50, 1)), np.array([(0, 0, 60, 60), (40, 40, 70, 70)], np.float32)
     found = Detections(boxes, np.ones(2), np.arange(2), ("maize", "weed"), (100, 100))

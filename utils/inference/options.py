@@ -43,7 +43,9 @@ class InferenceOptions:
     )
     no_tile: bool = option(False, "run every image whole, however large it is")
     train_gsd: float | None = option(None, "ground resolution of the training photos, in cm per pixel", type=GSD)
-    gsd: float | None = option(None, "ground resolution of these images (default: a GeoTIFF's own)", type=GSD)
+    gsd: float | None = option(
+        None, "ground resolution of these images (default: a GeoTIFF's or drone's own)", type=GSD
+    )
     crops: tuple[str, ...] | None = option(None, "the classes not to spray (default: the dataset's `crops`)", nargs="*")
     name: str = option("exp", "this run's folder in --project")
     exist_ok: bool = option(False, "write over a run of that name")

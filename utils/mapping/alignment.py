@@ -1,6 +1,7 @@
 """Lining a flight's photos up with their neighbours, and how well each is then placed."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ from weedling.utils.parallel import threaded_map
 ROUNDS = 4  # Of looking for neighbours, at most
 QUICK, THOROUGH = 3, 12  # Iterations of the adjustment: between rounds, and at most at the end
 CANDIDATES = 24  # The nearest photos, among which a photo's neighbours are chosen
+BREAK_PHOTOS = 6  # To either side of a break, which are all tried with each other
 STRAY_TRIES = 6  # Of those, how many a photo tries in each round if they are not yet tied to it
 MAX_MISMATCH = 0.04  # Of a photo's long side. A tie that misses by more after the adjustment was a false one.
 WELL_PLACED = 0.15  # Of a photo's long side. With a smaller error, its plants can be matched without ties.
@@ -69,6 +71,11 @@ def align(photos: Sequence[Landmarks], places: np.ndarray, workers: int) -> list
         return len(ties) - before
 
     add({(index, index + 1) for index in range(len(photos) - 1)})
+    for pairs in _around_breaks(_chains(len(photos), list(ties))):
+        add(pairs)
+        for weaker in sorted(pairs & ties.keys(), key=lambda pair: ties[pair].strength)[:-1]:
+            del ties[weaker]
+            tried.remove(weaker)
     for _ in range(ROUNDS):
         poses = _adjusted(cameras, places, ties, QUICK)
         chains = _chains(len(photos), list(ties))
@@ -97,6 +104,16 @@ def _chains(count: int, pairs: list[tuple[int, int]]) -> np.ndarray:
     """A number for each photo, which those that are tied together share."""
     first, second = np.reshape(pairs, (-1, 2)).astype(int).T
     return connected_components(sparse.coo_matrix((np.ones(len(first)), (first, second)), (count, count)), False)[1]
+
+
+def _around_breaks(chains: np.ndarray) -> Iterator[set[tuple[int, int]]]:
+    """Pairs of photos from before and after each break between two runs of tied photos, as at the end of a line.
+
+    They are likelier to overlap than any that a drifting GPS suggests, which may only look alike.
+    """
+    runs = [run.tolist() for run in np.split(np.arange(len(chains)), np.flatnonzero(np.diff(chains)) + 1)]
+    for before, after in itertools.pairwise(run for run in runs if len(run) > 2):
+        yield set(itertools.product(before[-BREAK_PHOTOS:], after[:BREAK_PHOTOS]))
 
 
 def _neighbours(cameras: Sequence[Camera], poses: np.ndarray, chains: np.ndarray) -> set[tuple[int, int]]:

@@ -8,6 +8,8 @@ import shapely
 from weedling.utils.imaging.rasters.ground import LocalPlane
 from weedling.utils.mapping.located import Located
 
+MIDDLE_ERROR = 0.3  # Of a box's side: 95% of one plant's boxes have their middles this near each other.
+
 
 class PlantMap:
     """The arrays have a row for each plant, and `grounds` a shape for each of `located`."""
@@ -26,6 +28,9 @@ class PlantMap:
         self.shapes = np.where(self.is_at_camera, self.points, shapely.polygons(corners))
         longest = np.linalg.norm(corners - np.roll(corners, 1, 1), axis=2).max(1)
         self.sizes = np.where(self.is_at_camera, np.nan, longest)
+        # The middle of a box moves from one view to the next. The spray needn't allow for that: it wets the whole box.
+        self.is_projected = np.array([each.position == "projected" for each in located])[self.owners]
+        self.point_errors = np.hypot(self.errors, self.is_projected * MIDDLE_ERROR * np.sqrt(shapely.area(self.shapes)))
         self.grounds = shapely.make_valid(self.to_metres([each.ground for each in located]))
 
     def to_metres(self, shapes: object) -> np.ndarray:

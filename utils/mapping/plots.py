@@ -12,6 +12,8 @@ from weedling.utils.mapping.plants import PlantMap
 from weedling.utils.mapping.tables import rounded
 from weedling.utils.spreadsheets import escape_formula
 
+MIN_MEASURED = 0.8  # Share of a class's boxes in a plot whose leaves must be known. The rest are taken to be like them.
+
 
 @dataclass(frozen=True, eq=False)
 class PlotFigures:
@@ -38,17 +40,21 @@ def measure_plots(plants: PlantMap, shapes: np.ndarray, class_count: int) -> Plo
     owner_grounds = plants.grounds[plants.owners]
     shapely.prepare(plants.grounds)
     counted = np.flatnonzero(~plants.is_at_camera & shapely.intersects(owner_grounds, plants.points))
-    counts, leaves = np.zeros((2, len(shapes), class_count))
+    counts, leaves, boxed, measured = np.zeros((4, len(shapes), class_count))
     plot, plant = shapely.STRtree(plants.points[counted]).query(shapes, "intersects")
     np.add.at(counts, (plot, plants.classes[counted[plant]]), 1)
     errors = np.full(len(shapes), np.nan)
     for index in np.unique(plot):
-        errors[index] = np.median(plants.errors[counted[plant[plot == index]]])
+        errors[index] = np.median(plants.point_errors[counted[plant[plot == index]]])
 
     plot, plant = shapely.STRtree(plants.shapes[counted]).query(shapes, "intersects")
     boxes = plants.shapes[plant := counted[plant]]
     shares = shapely.area(shapely.intersection(boxes, shapes[plot])) / np.maximum(shapely.area(boxes), 1e-12)
-    np.add.at(leaves, (plot, plants.classes[plant]), shares * plants.leaf_areas[plant])
+    place, is_known = (plot, plants.classes[plant]), ~np.isnan(plants.leaf_areas[plant])
+    np.add.at(leaves, place, np.where(is_known, shares * plants.leaf_areas[plant], 0))
+    np.add.at(boxed, place, shares * shapely.area(boxes))
+    np.add.at(measured, place, shares * shapely.area(boxes) * is_known)
+    leaves = np.where(measured < MIN_MEASURED * boxed, np.nan, leaves * boxed / np.maximum(measured, 1e-12))
     counts[np.isnan(looked[:, 0])] = np.nan
     return PlotFigures(
         shapes, surveyed / shapely.area(shapes), errors, counts, counts / looked, (leaves / looked).clip(0, 1)

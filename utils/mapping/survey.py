@@ -150,7 +150,7 @@ class Survey:
             warn(f"Plants are put at the camera in {first_few(sources, 3)}, with {lack}.")
         if any(each.position == "photo" for each in self.located):
             say("A photo's GPS position locates the photo, to a few metres, and not the plant. See --altitude.")
-        if errors := [error for each in plants.located if each.position == "projected" for error in each.errors]:
+        if len(errors := plants.point_errors[plants.is_projected]):
             boxes = sum(len(shot.result.detections) for shot in self.shots)
             say(
                 f"{boxes:,} boxes in {len(self.shots):,} photos are {len(errors):,} plants, with a median position "
@@ -182,7 +182,7 @@ class Survey:
             "source": plants.sources,
             "sightings": plants.sightings.tolist(),
             "position": [plants.located[owner].position for owner in plants.owners.tolist()],
-            "position_error_m": rounded(plants.errors, 3),
+            "position_error_m": rounded(plants.point_errors, 3),
             "size_m": rounded(plants.sizes, 4),
             "leaf_area_m2": rounded(plants.leaf_areas, 7),
         }

@@ -17,6 +17,7 @@ FEATURES = 400
 DISTINCT = 0.85  # A feature's best match differs from it by at most this share of what the second best does.
 TOLERANCE = 0.02  # Of a photo's long side, for what tilt and relief leave after a shift, turn and zoom
 MIN_FEATURES, MIN_PLANTS = 10, 3  # That must agree
+SURPRISE = 2.5  # Times as many must agree on a turn between two photos that their tags rule out.
 MAX_PLANTS = 60  # Of a photo, for matching
 MAX_SHIFTS = 200  # With the most votes, which are examined
 MAX_TIES = 16  # Kept for a pair of photos
@@ -134,7 +135,8 @@ def _fitted(first: Landmarks, second: Landmarks, ours: np.ndarray, theirs: np.nd
     kept = np.flatnonzero(agree)
     kept = kept[np.unique((places[kept] // (2 * tolerance)) @ (1, 1j), return_index=True)[1]]
     turn, shift = complex(*matrix[:, 0]), complex(*matrix[:, 2])
-    if len(kept) < least or not 1 / MAX_ZOOM < abs(turn) < MAX_ZOOM:
+    contradicts_tags = abs(np.angle(turn)) > 5 * max(first.camera.heading_sd, second.camera.heading_sd)
+    if len(kept) < least * (SURPRISE if contradicts_tags else 1) or not 1 / MAX_ZOOM < abs(turn) < MAX_ZOOM:
         return None
     some = kept[np.linspace(0, len(kept) - 1, min(len(kept), MAX_TIES)).astype(int)]
     return Tie(ours[some].astype(float), theirs[some].astype(float), turn, shift, len(kept))

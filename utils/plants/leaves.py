@@ -14,7 +14,9 @@ from weedling.utils.inference.detections import Detections
 GREEN = 6  # The least greenness of turf or a canopy, and the least by which a leaf passes the ground
 EDGE = 0.4  # A leaf's edge lies this far from the ground's greenness towards the leaves'
 MIN_GROUND = 0.02  # Share of an image outside every box, for the ground's colour to be measured
-MIN_LEAF_SHARE = 0.03  # Of a class's boxes. With less, its leaves are not green.
+PATCH, TURF_SHARE = 9, 0.1  # A patch of so many samples square is turf if this share of it is green.
+MIN_LEAF_SHARE = 0.03  # Of a class's boxes. With less, its leaves are not green,
+SURE_SCORE = 0.5  # unless no box scores this much, when they are probably false boxes on bare soil.
 SAMPLES = 160  # Along the long side, for the colours of ground and leaves
 BLOCK = 1024  # Pixels of an orthomosaic at a time
 
@@ -49,7 +51,8 @@ def measure_leaves(canvas: Canvas, found: Detections, ground_area: float | None 
     leaves, greens, boxes = (
         np.bincount(found.classes, each, len(found.names)) for each in (own, green, area(found.boxes))
     )
-    unknown = (greens < MIN_LEAF_SHARE * boxes) | (not is_soil)
+    is_sure = np.isin(range(len(found.names)), found.classes[found.scores >= SURE_SCORE])
+    unknown = ((greens < MIN_LEAF_SHARE * boxes) & is_sure) | (not is_soil)
     cover = np.where(unknown, math.nan, leaves / max(width * height if ground_area is None else ground_area, 1))
     return Leaves(np.where(unknown[found.classes], math.nan, own), cover.clip(0, 1))
 
@@ -57,7 +60,7 @@ def measure_leaves(canvas: Canvas, found: Detections, ground_area: float | None 
 def _leaf_pixels(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray | None:
     """Counts [2, N] of each box's own, and of all in it. One in several boxes is the smallest's own.
 
-    None if the ground is green too.
+    None if the ground is green too, or nothing has a colour.
     """
     windows = boxes.round().astype(int)
     if (level := _threshold(pixels, windows)) is None:
@@ -79,11 +82,18 @@ def _threshold(pixels: np.ndarray, windows: np.ndarray) -> float | None:
     boxed = np.zeros(green.shape, bool)
     for left, top, right, bottom in (-(-windows // step)).tolist():
         boxed[top:bottom, left:right] = True
-    ground = float(np.median(green[~boxed])) if (~boxed).mean() > MIN_GROUND else 0.0
-    if ground > GREEN:
+    shows_ground = (~boxed).mean() > MIN_GROUND
+    ground = float(np.median(green[~boxed])) if shows_ground else 0.0
+    if ground > GREEN or not green.any() or (shows_ground and _is_turf(green > ground + GREEN, ~boxed)):
         return None
     leaves = green[boxed & (green > ground + GREEN)]
     return ground + max(GREEN, EDGE * (float(np.median(leaves)) - ground) if leaves.size else 0)
+
+
+def _is_turf(is_green: np.ndarray, is_ground: np.ndarray) -> bool:
+    """Whether green is scattered over most of the ground. The plants that a model misses lie in a few places."""
+    greens, grounds = (cv2.blur(mask.astype(np.float32), (PATCH, PATCH)) for mask in (is_green & is_ground, is_ground))
+    return bool(np.mean((greens > TURF_SHARE * grounds)[is_ground]) > 0.5)
 
 
 def _greenness(pixels: np.ndarray) -> np.ndarray:
