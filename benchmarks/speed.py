@@ -254,7 +254,7 @@ class Bench:
                 show(work, each(few, many, counts[1] - counts[0]), floor=self._network(model, shape))
 
     def flight(self) -> None:
-        """The photos are shrunk 8 times for the network, so detection is as fast, and the ratio as high, as can be."""
+        """The photos are shrunk 8 times or more, so detection is near its fastest, and the ratio near its highest."""
         files = inputs.large_flight(self.dataset.val, 500, self.scratch / "flight")
         flags = ("--weights", self.default_onnx, "--train-gsd", 1, "--conf", 0.25, "--nosave", *self.device)
         for count in (50, 500):
