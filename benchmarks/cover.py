@@ -29,6 +29,7 @@ from weedling.utils.plants.leaves import measure_leaves
 class Options:
     data: str = option("", "dataset YAML whose labels are colour masks", required=True)
     weights: str | None = option(None, "a model of its classes (default: use the true boxes)")
+    thresholds: str | None = option(None, "as for detect.py")
 
 
 def mask_covers(dataset: Dataset) -> np.ndarray:
@@ -49,10 +50,11 @@ def true_box_covers(dataset: Dataset) -> np.ndarray:
     return np.array(covers)
 
 
-def model_covers(dataset: Dataset, weights: str) -> np.ndarray:
+def model_covers(dataset: Dataset, options: Options) -> np.ndarray:
     with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
         (listing := Path(scratch, "val.txt")).write_text("".join(f"{photo}\n" for photo in dataset.val))
-        folder = detect.run(weights=weights, source=listing, save_cover=True, nosave=True, project=scratch)["folder"]
+        model = {"weights": options.weights, "thresholds": options.thresholds}
+        folder = detect.run(**model, source=listing, save_cover=True, nosave=True, project=scratch)["folder"]
         rows = csv.DictReader((folder / "cover.csv").read_text("utf-8-sig").splitlines())
         covers = {(Path(row["source"]).name, row["name"]): float(row["cover"] or "nan") for row in rows}
     return np.array([[covers[photo.name, name] for name in dataset.names] for photo in dataset.val])
@@ -60,7 +62,7 @@ def model_covers(dataset: Dataset, weights: str) -> np.ndarray:
 
 def measure(options: Options) -> dict[str, dict[str, float]]:
     dataset, results = open_dataset(options.data), {}
-    covers = model_covers(dataset, options.weights) if options.weights else true_box_covers(dataset)
+    covers = model_covers(dataset, options) if options.weights else true_box_covers(dataset)
     print("| Class | Photos with a cover | Correlation | Mean cover | The masks' | Difference |\n" + "|---" * 6 + "|")
     for name, ours, true in zip(dataset.names, covers.T, mask_covers(dataset).T, strict=True):
         ours, true = ours[known := ~np.isnan(ours)], true[known]

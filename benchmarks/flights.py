@@ -14,6 +14,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import shapely
 from PIL import Image
 from scipy.spatial import KDTree
 
@@ -44,6 +45,7 @@ MIN_PLANTS = 5
 class Options:
     weights: str | None = option(None, "a checkpoint or exported model", required=True)
     photos: str | None = option(None, "a folder of photos", required=True)
+    thresholds: str | None = option(None, "as for detect.py")
     across: int = option(3, "photos along each side of the ground", type=COUNT)
     gsd: float = option(0.4, "the photos' ground resolution, in cm per pixel", type=number(float, 0.01))
     flights: tuple[str, ...] = option(tuple(FLIGHTS), "which to fly", nargs="+", choices=tuple(FLIGHTS))
@@ -62,14 +64,14 @@ def lay_ground(photos: list[Path], across: int, gsd: float, seed: int) -> Ground
 
 def run_quietly(options: Options, source: Path, **flags: object) -> Path:
     with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-        flags |= {"nosave": True, "conf_thres": 0.25, "project": source.with_name("runs")}
+        flags |= {"nosave": True, "thresholds": options.thresholds, "project": source.with_name("runs")}
         return detect.run(weights=options.weights, source=source, train_gsd=options.gsd, **flags)["folder"]
 
 
 def boxes_in(options: Options, pixels: np.ndarray, scratch: Path) -> np.ndarray:
-    """The model's boxes on a picture of the ground, as middles and sides."""
+    """The boxes that the model counts on a picture of the ground, as middles and sides."""
     write_image(scratch / "ground.png", pixels)
-    folder = run_quietly(options, scratch / "ground.png", gsd=options.gsd, save_json=True)
+    folder = run_quietly(options, scratch / "ground.png", gsd=options.gsd, save_cover=True, save_json=True)
     (entry,) = json.loads((folder / "predictions.json").read_text())
     return to_centred(np.reshape([each["box"] for each in entry["detections"]], (-1, 4)))
 
@@ -129,10 +131,12 @@ def measure(options: Options) -> dict[str, dict[str, float]]:
         truth, sizes = ground.to_metres(boxes[:, :2]), ground.metres * boxes[:, 2:].max(1)
         print(f"The ground picture has {len(truth)} plants on {ground.sides.prod():.0f} square metres.\n")
         print(f"| {' | '.join(COLUMNS)} |\n" + "|---" * len(COLUMNS) + "|")
+        plot = shapely.transform(shapely.Point(truth.mean(0)).buffer(ground.sides.max()), PLANE.to_degrees)
+        (plots := scratch / "plot.geojson").write_text(shapely.to_geojson(plot))
         for kind in options.flights:
             flight = replace(FLIGHTS[kind], size=(side, side * 3 // 4), height=0.8 * side * ground.metres)
             files = fly(ground, flight, scratch / kind, 100 * options.seed + list(FLIGHTS).index(kind))
-            points = run_quietly(options, scratch / kind, save_geojson=True) / "detections.geojson"
+            points = run_quietly(options, scratch / kind, plots=plots) / "counted.geojson"
             row = results[kind] = compare(json.loads(points.read_text())["features"], truth, sizes)
             row["count"] = row["plants"] / len(truth) - 1
             row["turned"] = row["plants"] / turned_count(options, ground, flight, scratch) - 1

@@ -1,10 +1,12 @@
-"""What an operating point hits on photos that it was not fitted on, beside detect.py's default confidence.
+"""What an operating point hits, and how well counting thresholds count, on photos that they were not fitted on.
 
     python -m benchmarks.operating_point --weights best.pt --data growingsoy.yaml
 
-The validation photos are halved in two ways, and each half is scored at the point that the other gives.
+The validation photos are halved in two ways, and each half is scored at the thresholds that the other gives, and at
+detect.py's default confidence.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from benchmarks.tables import markdown
@@ -13,6 +15,7 @@ from weedling.utils.console import say
 from weedling.utils.data.runs import chosen_weights
 from weedling.utils.data.splits.split import photos_not_trained_on, read_records
 from weedling.utils.errors import UserError
+from weedling.utils.evaluation.counting import count_errors, fit_count_thresholds
 from weedling.utils.evaluation.fitting import MAX_CROP_HIT, Limits
 from weedling.utils.evaluation.job import dataset_for, evaluate_records, field_nms_for, has_weeds
 from weedling.utils.evaluation.metrics import Evaluation
@@ -33,6 +36,15 @@ class Options:
     max_crop_hit: float = option(MAX_CROP_HIT, "largest share of crop plants to hit", type=FRACTION)
 
 
+def count_cell(photos: Evaluation, thresholds: Mapping[str, float]) -> str:
+    """Each class's error, and then their sizes added up, as a share of all the plants."""
+    errors, plants = count_errors(photos, thresholds), dict(zip(photos.names, photos.instances, strict=True))
+    total = sum(abs(row["count"] - plants[name]) for name, row in errors.items()) / sum(plants.values())
+    return ", ".join(
+        [*(f"{name} {100 * row['count_error']:+.0f}" for name, row in errors.items()), f"all {100 * total:.0f}"]
+    )
+
+
 def measure(options: Options) -> list[list[str]]:
     weights = chosen_weights(options.weights)
     backend = open_backend(weights)
@@ -50,13 +62,16 @@ def measure(options: Options) -> list[list[str]]:
         for name, part in parts.items()
     }
     rows = [["Fitted on", "Scored on", "Weeds, crop and ground hit, %", "The same at 0.25"]]
+    counts = [["Fitted on", "Scored on", "Count errors, %", "The same at 0.25"]]
     for fitted, scored in (("odd", "even"), ("even", "odd"), ("first", "last"), ("last", "first")):
+        if counting := fit_count_thresholds(halves[fitted], backend.info.names):
+            counts.append([fitted, scored, *(count_cell(halves[scored], at) for at in (counting, default.thresholds))])
         if has_weeds(halves[fitted], crops):
             point = fit_sprayer(halves[fitted], backend.info.names, crops, limits).point
             outcomes = (score_sprayer(halves[scored], each, crops, limits).figures for each in (point, default))
             cells = (["-" if each[key] is None else f"{100 * each[key]:.1f}" for key in RATES] for each in outcomes)
             rows.append([fitted, scored, *map(", ".join, cells)])
-    say(markdown(rows))
+    say(f"{markdown(rows)}\n\n{markdown(counts)}")
     return rows
 
 

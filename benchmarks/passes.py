@@ -1,14 +1,15 @@
-"""Score spray.py on a pass over photos, against what the same model finds in them as stills, and time it.
+"""Score spray.py and detect.py --track on a pass over photos, against what the same model finds in them as stills.
 
     python -m benchmarks.passes --weights best.onnx --source photos/
 
 The model is its own reference, so no labels are needed. docs/boom.md explains the figures.
 """
 
+import functools
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,17 +22,27 @@ from weedling.benchmarks.pans import RATE, Pass
 from weedling.models.metadata import OperatingPoint
 from weedling.utils.cli import COUNT, FRACTION, INDEX, number, option, run_script
 from weedling.utils.data.sources import is_video, list_media
+from weedling.utils.errors import UserError
+from weedling.utils.evaluation.coverage import CROP_WET, WEED_WET
 from weedling.utils.files import write_atomic
 from weedling.utils.imaging.decoding import read_image
 from weedling.utils.imaging.video import VideoWriter
+from weedling.utils.inference.auto_tiling import with_auto_tiling
+from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.detections import Detections
-from weedling.utils.inference.operating_point import spray_ground
+from weedling.utils.inference.detector import Detector, detect_all
+from weedling.utils.inference.operating_point import (
+    count_thresholds,
+    is_crop,
+    operating_settings,
+    passing,
+    spray_ground,
+    with_thresholds,
+)
 from weedling.utils.parallel import evenly_spaced
 from weedling.utils.spraying.boom import Boom
 from weedling.utils.spraying.clocks import Frame, simulate
 from weedling.utils.spraying.commands import Command
-from weedling.utils.spraying.job import open_detector
-from weedling.utils.spraying.options import SprayOptions
 from weedling.utils.spraying.planner import Planner
 from weedling.utils.spraying.replay import wet_ground
 from weedling.utils.spraying.summary import measurements
@@ -40,7 +51,6 @@ from weedling.utils.spraying.vision import Vision
 from weedling.utils.tracking.census import Census
 
 WIDTH = 0.6  # Metres of ground across a photo
-WEED_HIT, CROP_HIT = 0.5, 0.1  # The share of a box that is wet, as in val.py
 
 
 @dataclass(frozen=True)
@@ -76,7 +86,7 @@ def score(
     for found, offset in zip(stills, np.tile(route.offsets, 2), strict=True):
         ground = spray_ground(found, point)
         weeds += list(ground.weeds.boxes + offset)
-        crops += list(found.boxes[np.isin(found.labels, point.crops or ())] + offset)
+        crops += list(found.boxes[is_crop(found.classes, found.names, point)] + offset)
         keep_off += list(ground.keep_off + offset)
 
     def window(box: np.ndarray) -> tuple[slice, slice]:
@@ -95,10 +105,10 @@ def score(
     wet, guarded = mask(np.column_stack([left, -far, right, -near])), mask(keep_off)
     margins = mask(box + scale * boom.margin * np.array([-1, -1, 1, 1]) for box in weeds) & ~guarded
     return {
-        "weeds wet": share_hit(wet, weeds, WEED_HIT),
-        "weeds wet by the stills' own boxes": share_hit(mask(weeds) & ~guarded, weeds, WEED_HIT),
-        "crops wet": share_hit(wet, crops, CROP_HIT),
-        "crops wet by the stills' own boxes": share_hit(mask(weeds) & ~guarded, crops, CROP_HIT),
+        "weeds wet": share_hit(wet, weeds, WEED_WET),
+        "weeds wet by the stills' own boxes": share_hit(mask(weeds) & ~guarded, weeds, WEED_WET),
+        "crops wet": share_hit(wet, crops, CROP_WET),
+        "crops wet by the stills' own boxes": share_hit(mask(weeds) & ~guarded, crops, CROP_WET),
         "ground, against boxes and margins": wet.sum() / max(margins.sum(), 1),
         "share of the ground": wet.sum() / (len(stills) * np.prod(route.size)),
     }
@@ -110,14 +120,21 @@ def measure(options: Options) -> dict[str, float]:
     size = options.size or photos[0].shape[1::-1]
     photos = [cv2.resize(photo, size, interpolation=cv2.INTER_AREA) for photo in photos]
     route = Pass(photos, options.step, options.seed)
-    detect, point = open_detector(
-        SprayOptions(options.weights, thresholds=options.thresholds, conf_thres=options.conf_thres, crops=options.crops)
-    )
-    stills, detecting, working = [detect(photo) for photo in photos], [], []
+    backend = open_backend(options.weights)
+    given = backend.info, options.thresholds, options.conf_thres
+    nms, point = operating_settings(*given, spraying=True, crops=options.crops)
+    if point.crops is None:
+        raise UserError("Name the crop classes with --crops.")
+    counting = {**operating_settings(*given, spraying=False)[1].thresholds, **count_thresholds(*given)}
+    nms = with_thresholds(nms, backend.info.names, point.thresholds, counting)  # One run of the network serves both.
+    detect = functools.partial(detect_all, with_auto_tiling(Detector(backend, None, nms)).stream)
+    found_in_stills, latest, detecting, working = [detect(photo) for photo in photos], [], [], []
+    stills = [passing(found, point.thresholds) for found in found_in_stills]
 
     def timed_detect(pixels: np.ndarray) -> Detections:
         started = time.thread_time()
-        found = detect(pixels)
+        latest.append(detect(pixels))
+        found = passing(latest[-1], point.thresholds)
         detecting.append(time.thread_time() - started)
         return found
 
@@ -126,14 +143,19 @@ def measure(options: Options) -> dict[str, float]:
             started = time.thread_time()
             yield index + 1, pixels, route.times[index]
             working.append(time.thread_time() - started)
+            census.add(pixels, passing(latest.pop(), counting), index + 1, route.times[index])
+
+    def count(images: Iterable[Detections]) -> int:
+        return sum(len(passing(found, counting)) for found in images)
 
     with tempfile.TemporaryDirectory() as scratch:
         folder, commands = Path(options.save or scratch), list[Command]()
         write_atomic(folder / "boom.yaml", yaml.safe_dump(boom_settings(route.size, options.nozzles)))
-        boom, census = Boom.read(folder / "boom.yaml"), Census(Path(scratch), stills[0].names)
-        vision = Vision(timed_detect, Planner(boom, point, None), census, keep_fixes=False)
+        boom = Boom.read(folder / "boom.yaml")
+        census, sprayers_census = (Census(Path(scratch), backend.info.names) for _ in range(2))
+        vision = Vision(timed_detect, Planner(boom, point, None), sprayers_census, keep_fixes=False)
         valves = Valves(boom.nozzles, commands.append)
-        with census.following("the pass"):
+        with census.following("the pass"), sprayers_census.following("the pass"):
             simulate(timed_frames(), 1 / RATE, vision, valves, lambda took: took, threading.Event())
     if options.save:
         with VideoWriter(folder / "pass.mp4", RATE) as writer:
@@ -142,8 +164,8 @@ def measure(options: Options) -> dict[str, float]:
     measured = measurements(boom, vision, valves)
     return {
         "frames": len(route.times),
-        "plants in the stills": sum(map(len, stills)),
-        "plants in the stills, once blurred": sum(len(detect(route.blurred(photo))) for photo in photos),
+        "plants in the stills": count(found_in_stills),
+        "plants in the stills, once blurred": count(detect(route.blurred(photo)) for photo in photos),
         "plants counted in the pass": census.counts.total(),
         "weeds in the stills": sum(len(spray_ground(found, point).weeds) for found in stills),
         **score(route, stills, point, boom, commands),

@@ -52,6 +52,7 @@ class TrainingNotes:
     # Fingerprints of its training and validation photos: see utils/data/splits/photo_sets.py
     photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
     operating_point: OperatingPoint | None = None
+    count_thresholds: Mapping[str, float] | None = None  # At which a class has as many boxes as labelled plants
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "TrainingNotes":
@@ -66,6 +67,7 @@ class TrainingNotes:
             box_correction=correction if len(correction) == 4 else None,
             photos=values.get("photos"),
             operating_point=OperatingPoint.from_dict(point) if (point := values.get("operating_point")) else None,
+            count_thresholds=_scores(values.get("count_thresholds") or {}) or None,
         )
 
     def to_dict(self) -> dict[str, Any]:

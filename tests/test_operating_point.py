@@ -166,10 +166,10 @@ def test_the_interval_holds_the_true_rate_nine_times_in_ten(alike):
 
 def test_count_errors_leave_out_weak_boxes_and_ignored_regions():
     twice = [(box(0), 0.9, DOCK), (box(0), 0.8, DOCK), (box(1), 0.9, DOCK), (box(5), 0.05, DOCK)]
-    counts = count_errors(photos(([DOCK, IGNORE], twice), ([DOCK, MAIZE], [(box(1), 0.9, MAIZE)])), GUARDED)
+    counts = count_errors(photos(([DOCK, IGNORE], twice), ([DOCK, MAIZE], [(box(1), 0.9, MAIZE)])), GUARDED.thresholds)
     assert counts == {
-        "maize": {"count": 1, "count_error": 0, "photo_count_error": 0},
-        "dock": {"count": 2, "count_error": 0, "photo_count_error": 1},
+        "maize": {"count_threshold": 0.4, "count": 1, "count_error": 0, "photo_count_error": 0},
+        "dock": {"count_threshold": 0.1, "count": 2, "count_error": 0, "photo_count_error": 1},
     }
 
 
@@ -249,10 +249,13 @@ def test_what_val_reports_is_what_detection_gives_for_one_run_of_the_network(tra
     assert fit["fitted"] and not scored["fitted"] and not Path("runs/val/exp2/thresholds.yaml").exists()
     assert fit["crops_hit"] == scored["crops_hit"] <= 0.1 and fit["per_class"] == scored["per_class"]
     assert fit["weeds_hit"] > 0.3
-    for figures, thresholds in ((metrics, None), (given, "runs/val/exp/thresholds.yaml")):
-        found = weedling.load(trained, thresholds=thresholds)(sorted(field.parent.glob("images/val/*")))
-        labels = [label for each in found for label in each.labels]
-        assert all(row["count"] == labels.count(name) for name, row in figures["per_class"].items())
+    files = sorted(field.parent.glob("images/val/*"))
+    found = weedling.load(
+        trained, thresholds=yaml.safe_load(Path("runs/val/exp/thresholds.yaml").read_text())["count_thresholds"]
+    )
+    labels = [label for each in found(files) for label in each.labels]
+    assert given["per_class"] == metrics["per_class"]
+    assert all(row["count"] == labels.count(name) > 0 for name, row in metrics["per_class"].items())
     for flags, cause in (
         ("--crops rice", "'rice' is not one of"),
         ("--single-cls --max-crop-hit 0", "weeds from crops"),
@@ -267,7 +270,7 @@ def with_point(trained):
     model = load_model(trained)
     by_name = [dict(zip(model.names, levels, strict=True)) for levels in ((0.12, 0.1, 0.15), (0.25, 0.2, 0.3))]
     point = replace(GUARDED, crops=("crop",), thresholds=by_name[0], unguarded_thresholds=by_name[1])
-    model.notes = replace(model.notes, operating_point=point)
+    model.notes = replace(model.notes, operating_point=point, count_thresholds=dict.fromkeys(model.names, 0.6))
     save_checkpoint(Path("best.pt"), model)
     return "best.pt", point
 
@@ -279,7 +282,7 @@ def test_exports_carry_the_point_and_name_their_layout(with_point, field, capsys
     assert capsys.readouterr().out.splitlines()[-1].startswith("Layout: yolov5, which is read by")
     for model in (weights, *exports):
         detector = weedling.load(model, thresholds="model")
-        assert detector.detector.point == point
+        assert detector.detector.point == point and detector.backend.info.notes.count_thresholds["crop"] == 0.6
         found = max(detector(files), key=lambda each: each.labels.count("crop"))
         assert len(detector.spray_ground(found).keep_off) == found.labels.count("crop") > 0
     for options, cause in (({}, "needs an operating point"), ({"thresholds": "model", "classes": 1}, "leaves out")):

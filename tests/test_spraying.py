@@ -212,11 +212,11 @@ def test_the_docs_boom_and_line_are_what_the_code_reads_and_writes(tmp_path):
 
 
 def test_the_benchmark_scores_a_pass_against_the_stills(tmp_path, monkeypatch):
-    monkeypatch.setattr(job, "open_backend", lambda *_: Squares())
+    monkeypatch.setattr(passes, "open_backend", lambda *_: Squares(count_thresholds={"maize": 0.95}))
     for index in range(4):
         plants = (10 + 20 * index, 15, 14, 14, WEED), (100 - 20 * index, 65, 14, 14, CROP)
         write_image(tmp_path / f"photos/{index}.png", ground(96, *plants, seed=index))
     figures = passes.measure(passes.Options("any", str(tmp_path / "photos")))
-    assert figures["plants in the stills"] == figures["plants counted in the pass"] == 8
+    assert figures["plants in the stills"] == figures["plants counted in the pass"] == 4
     assert (figures["weeds wet"], figures["crops wet"]) == (1, 0)
     assert 0.7 < figures["ground, against boxes and margins"] < 1.3

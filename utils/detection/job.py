@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from weedling.utils.console import say
 from weedling.utils.data.runs import chosen_weights
 from weedling.utils.data.sources import is_video, list_media
 from weedling.utils.detection.checks import check_options, require_packages
@@ -20,7 +21,7 @@ from weedling.utils.inference.auto_tiling import with_auto_tiling
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import class_indexes
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.operating_point import operating_settings
+from weedling.utils.inference.operating_point import count_thresholds, listed, operating_settings, with_thresholds
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.interrupts import Interrupts
 from weedling.utils.parallel import threads_for
@@ -56,6 +57,14 @@ def detect(options: DetectOptions) -> dict[str, Any]:
         max_det=options.max_det,
         agnostic=options.agnostic_nms,
     )
+    counting = None
+    if options.plots or options.save_cover or options.track:
+        counting = count_thresholds(backend.info, options.thresholds, options.conf_thres)
+    if counting:
+        counting = {**point.thresholds, **counting}
+        nms = with_thresholds(nms, names, counting, *[point.thresholds] * options.save_geojson)
+        shown = {name: counting[name] for index, name in enumerate(names) if classes is None or index in classes}
+        say(f"Thresholds for counting: {listed(shown)}.")
     whole_image = Detector(backend, options.imgsz, nms, options.batch_size, options.workers)
     stated = Stated(options.altitude, options.focal_length, options.heading, options.pitch, options.position_error)
     camera_of = functools.cache(functools.partial(read_camera, stated=stated))
@@ -81,7 +90,7 @@ def detect(options: DetectOptions) -> dict[str, Any]:
         raise UserError(f"{folder} holds photos of --source, which results would replace. Give another --name.")
     with Interrupts() as interrupts:
         writer = ResultWriter(folder, options, names, has_frames=len(headers) < len(files) or live)
-        run = DetectionRun(detector, writer, survey, interrupts)
+        run = DetectionRun(detector, writer, survey, interrupts, counting)
         if camera:
             run.run_on_camera(camera)
         else:

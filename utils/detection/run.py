@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
 from weedling.utils.imaging.video import LiveStream, Video, VideoWriter
 from weedling.utils.inference.auto_tiling import AutoTilingDetector, with_results
 from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.operating_point import passing
 from weedling.utils.inference.results import ImageResult
 from weedling.utils.interrupts import Interrupts
 from weedling.utils.parallel import threaded_map
@@ -36,11 +37,18 @@ MAX_LISTED_FILES = 50  # Up to this many files get a line each, and more get a p
 
 
 class DetectionRun:
+    """With `counting` thresholds and a survey, the detector keeps the boxes of both, and they are told apart here."""
+
     def __init__(
-        self, detector: AutoTilingDetector, writer: ResultWriter, survey: "Survey | None", interrupts: Interrupts
+        self,
+        detector: AutoTilingDetector,
+        writer: ResultWriter,
+        survey: "Survey | None",
+        interrupts: Interrupts,
+        counting: Mapping[str, float] | None,
     ) -> None:
         self.detector, self.writer, self.survey, self.interrupts = detector, writer, survey, interrupts
-        self.options = writer.options
+        self.options, self.counting = writer.options, counting
         self.skipped: dict[Path, str] = {}
         self.at_max_det: dict[str, None] = {}  # The sources that reached --max-det, in order
         self.counts, self.image_count, self.started = Counter[str](), 0, time.monotonic()
@@ -140,7 +148,7 @@ class DetectionRun:
                 return file, found, None
             result = ImageResult(self.sources[file], output_name_of[file], None, found)
             if measures:
-                result = _with_leaves(result, DecodedCanvas(picture := photo.take()))
+                result = self._measured(result, DecodedCanvas(picture := photo.take()))
                 described = survey and survey.describe_photo(photo, result, picture)
             if draws and not (picture and picture.pixels.shape[1::-1] == picture.size):
                 picture = read_image(file)
@@ -179,6 +187,7 @@ class DetectionRun:
             for number, pixels, found in progress(frames, source, unit="frame"):
                 with self.interrupts.deferred():
                     seconds = clock.time_of(number)
+                    found = passing(found, self.counting) if self.counting else found  # A video is never mapped.
                     tracks = self.census.add(pixels, found, number, seconds).tolist() if self.census else None
                     canvas = DecodedCanvas(DecodedImage(pixels, found.size))
                     result = ImageResult(source, name, number, found, seconds, tracks)
@@ -199,7 +208,7 @@ class DetectionRun:
             with self.interrupts.deferred():
                 result = ImageResult(self.sources[file], name, None, inference.detections())
                 if self.survey or self.options.save_cover:
-                    result = _with_leaves(result, mosaic, mosaic.usable_area)
+                    result = self._measured(result, mosaic, mosaic.usable_area)
                 self._record(result, inference.reached_max_det)
                 if self.survey:
                     self.survey.add_orthomosaic(mosaic, result)
@@ -210,13 +219,23 @@ class DetectionRun:
                 write_image(self.writer.path(f"{name}.jpg"), self.writer.annotate(mosaic.overview(), result.detections))
         return result.detections
 
+    def _measured(self, result: ImageResult, canvas: Canvas, ground_area: float | None = None) -> ImageResult:
+        if not (self.survey and self.counting) or self.counting == self.survey.point.thresholds:
+            return _with_leaves(result, canvas, ground_area)
+        mapped, counted = (
+            _with_leaves(replace(result, detections=passing(result.detections, thresholds)), canvas, ground_area)
+            for thresholds in (self.survey.point.thresholds, self.counting)
+        )
+        return replace(mapped, counted=counted)
+
     def _record(self, result: ImageResult, reached_max_det: bool | None = None) -> None:
         self.writer.append_to_tables(result)
         if result.tracks is None:
             self.counts.update(result.detections.labels)
         self.image_count += 1
         self.counts_frames |= result.frame is not None
-        if self.options.save_cover and result.cover is not None and np.isnan(result.cover).any():
+        cover = (result.counted or result).cover
+        if self.options.save_cover and cover is not None and np.isnan(cover).any():
             self.without_cover[result.source] = None
         if len(result.detections.unsurveyed) if reached_max_det is None else reached_max_det:
             self.at_max_det[result.source] = None

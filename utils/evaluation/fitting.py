@@ -87,7 +87,7 @@ class PointFit:
         levels = [guard[1] if guard else NmsSettings.conf_thres] * len(self._evaluation.names)
         for group, ratio in zip(self._groups, ratios, strict=True):
             for index in group:
-                levels[index] = float(LEVELS[_own_levels(ratio)[_best(worth)]])
+                levels[index] = float(LEVELS[_own_levels(ratio)[best_level(worth)]])
         return dict(zip(names, levels, strict=False))
 
     def _worth_at(self, ratios: list[float], guard: Guard) -> np.ndarray:
@@ -142,7 +142,7 @@ def _own_levels(ratio: float) -> np.ndarray:
     return np.append(np.searchsorted(LEVELS[:-1], ratio * LEVELS[:-1] - 1e-9), len(LEVELS) - 1)
 
 
-def _best(worth: np.ndarray) -> int:
+def best_level(worth: np.ndarray) -> int:
     """The middle one of the best levels, which leaves new photos room on both sides."""
     best = np.flatnonzero(worth == worth.max())
     return int(best[len(best) // 2])

@@ -23,7 +23,7 @@ from weedling.utils.data.splits.kept import EarlierRuns
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.split import photos_not_trained_on, read_records
 from weedling.utils.errors import UserError
-from weedling.utils.evaluation.counting import count_errors, count_lines
+from weedling.utils.evaluation.counting import LEAST_THRESHOLD, count_errors, count_lines, fit_count_thresholds
 from weedling.utils.evaluation.coverage import LEVELS
 from weedling.utils.evaluation.fitting import MAX_CROP_HIT, Limits
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
@@ -38,7 +38,7 @@ from weedling.utils.inference.class_choices import crop_classes
 from weedling.utils.inference.detector import Detector
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import NmsSettings
-from weedling.utils.inference.operating_point import operating_settings
+from weedling.utils.inference.operating_point import STORED, count_thresholds, operating_settings
 from weedling.utils.inference.point_file import write_point
 from weedling.utils.inference.results import save_yolo_labels
 from weedling.utils.optional import require
@@ -62,12 +62,15 @@ def validate(options: ValOptions) -> dict[str, Any]:
         raise UserError(_nothing_to_score(dataset, options.task))
     max_det = options.max_det or validation_nms(records).max_det
     nms = NmsSettings(options.conf_thres, options.iou_thres, max_det, agnostic=options.single_cls)
-    point = operating_settings(backend.info, options.thresholds, spraying=False)[1]
-    crops = _crops(dataset, backend.info, point, options)
-    has_sprayer = crops is not None and backend.info.names != ONE_CLASS and not options.single_cls
+    info = backend.info
+    given_counting = count_thresholds(info, options.thresholds)
+    only_counts = options.thresholds == STORED and bool(given_counting) and not info.notes.operating_point
+    point = operating_settings(info, None if only_counts else options.thresholds, spraying=False)[1]
+    crops = _crops(dataset, info, point, options)
+    has_sprayer = crops is not None and info.names != ONE_CLASS and not (options.single_cls or only_counts)
     field_nms = replace(field_nms_for(point, records), agnostic=options.single_cls)
-    if not has_sprayer:  # Only the counts are needed.
-        field_nms = replace(field_nms, conf_thres=min(NmsSettings.conf_thres, *point.thresholds.values()))
+    least = field_nms.conf_thres if has_sprayer else min(LEAST_THRESHOLD, *point.thresholds.values())
+    field_nms = replace(field_nms, conf_thres=min([least, *given_counting.values()]))
     replay = ReplayBackend(backend, field_nms.conf_thres)
     whole_image = Detector(replay, options.imgsz, nms, options.batch_size, options.workers)
     tiling = options.tile_mode, options.train_gsd, options.gsd
@@ -86,14 +89,18 @@ def validate(options: ValOptions) -> dict[str, Any]:
     folder = new_run_folder(options.project, options.name, options.exist_ok, dataset.folders)
     absent = [name for name, count in zip(evaluation.names, evaluation.instances, strict=True) if not count]
     figures: dict[str, Any] = evaluation.figures | {"val_missing_classes": absent, "synthetic": dataset.synthetic}
-    counts = count_errors(field, point)
+    counted = ONE_CLASS if options.single_cls else info.names
+    fitted_counting = None if options.thresholds else fit_count_thresholds(field, counted)
+    usual = dict.fromkeys(counted, NmsSettings.conf_thres) if options.single_cls else point.thresholds
+    counts = count_errors(field, {**usual, **(fitted_counting or given_counting)})
     figures["per_class"] = {name: row | counts[name] for name, row in figures["per_class"].items()}
     write_atomic(folder / "metrics.json", json.dumps(figures, indent=2, ensure_ascii=False))
     write_skipped(folder, skipped)
     if crops is not None:  # In the model's spelling
         crops = tuple(filter(ClassResolver(crops, {}, [], []).knows, evaluation.names))
     shown = weeds_first(evaluation.names, crops) if options.verbose or len(evaluation.names) <= 50 else []
-    settings = "the given thresholds" if options.thresholds else f"detect.py's confidence of {NmsSettings.conf_thres}"
+    settings = "the given thresholds" if options.thresholds else "detect.py's thresholds"
+    settings = "thresholds fitted so that these photos' totals are right" if fitted_counting else settings
     say("\n".join([evaluation.table(shown), *count_lines(figures["per_class"], shown, settings)]))
     if absent:
         warn(unscored_classes(absent))
@@ -108,8 +115,12 @@ def validate(options: ValOptions) -> dict[str, Any]:
         from weedling.utils.evaluation.plots import plot_evaluation
 
         plot_evaluation(folder, evaluation, title)
-    if has_sprayer and crops is not None:
-        _report_sprayer(folder, field, point, crops, options, title)
+    fitted = _report_sprayer(folder, field, point, crops, options, title) if has_sprayer and crops is not None else None
+    if fitted or (fitted_counting and not options.single_cls):
+        write_point(folder / "thresholds.yaml", fitted, fitted_counting)
+        say(f"For detect.py{', spray.py' * bool(fitted)} and export.py: --thresholds {folder / 'thresholds.yaml'}")
+    if options.thresholds and crops is None:
+        say("Only the counts are scored. For the sprayer's figures, name the crop classes with --crops.")
     if dataset.synthetic:
         say("These scores are synthetic.")
     say(f"{each:.1f} ms a photo. Saved in {folder}")
@@ -122,7 +133,9 @@ def _crops(dataset: Dataset, info: ModelInfo, point: OperatingPoint, options: Va
     if given is None and info.layout == "owl":  # Its crops are the classes that it was stripped of.
         given = tuple(name for name in dataset.names if not ClassResolver(info.names, {}, [], []).knows(name))
     crops = crop_classes([*dataset.names, *info.names], given, point.crops)
-    flags = [name for name in ("max_crop_hit", "target_recall", "thresholds") if getattr(options, name) is not None]
+    if options.thresholds and options.single_cls:
+        raise UserError("--thresholds are each class's own. Leave out --single-cls.")
+    flags = [name for name in ("max_crop_hit", "target_recall") if getattr(options, name) is not None]
     if flags and (crops is None or options.single_cls):
         raise UserError(
             f"--{flags[0].replace('_', '-')} needs to know weeds from crops. "
@@ -139,8 +152,8 @@ def check_plotting(noplots: bool) -> None:
 
 def _report_sprayer(
     folder: Path, field: Evaluation, point: OperatingPoint, crops: tuple[str, ...], options: ValOptions, title: str
-) -> None:
-    """Score the point that --thresholds gave, or else fit one."""
+) -> OperatingPoint | None:
+    """Score the point that --thresholds gave, or else fit one, which is returned."""
     limits = Limits(MAX_CROP_HIT if options.max_crop_hit is None else options.max_crop_hit, options.target_recall)
     if options.thresholds:
         if point.crops is None or options.crops is not None:  # Otherwise it sprays what it would in the field.
@@ -148,19 +161,17 @@ def _report_sprayer(
         sprayer = score_sprayer(field, point, crops, limits)
     elif has_weeds(field, crops):
         sprayer = fit_sprayer(field, tuple(point.thresholds), crops, limits)
-        write_point(folder / "thresholds.yaml", sprayer.point)
     else:
         warn("These photos have no labelled weed, so no operating point is fitted.")
-        return
+        return None
     content = sprayer.figures | {"point": sprayer.point.to_dict(), "curves": sprayer.curves}
     write_atomic(folder / "sprayer.json", json.dumps(content, ensure_ascii=False))
     say("\n".join(sprayer_lines(sprayer.figures)))
-    if not options.thresholds:
-        say(f"  For detect.py, spray.py and export.py: --thresholds {folder / 'thresholds.yaml'}")
     if not options.noplots:
         from weedling.utils.evaluation.plots import plot_sprayer
 
         plot_sprayer(folder / "sprayer.png", sprayer.curves, sprayer.figures, title)
+    return None if options.thresholds else sprayer.point
 
 
 def fit_to_photos(

@@ -23,7 +23,7 @@ class ValOptions(InferenceOptions):
         None, "share of the weeds to hit (default: the most within --max-crop-hit; 0.9 without a crop)", type=FRACTION
     )
     thresholds: str | None = option(
-        None, "score this operating point, and fit none: a thresholds.yaml, or `model` for the model's own"
+        None, "score these thresholds, and fit none: a thresholds.yaml, or `model` for the model's own"
     )
     single_cls: bool = option(False, "treat all classes as one")
     verbose: bool = option(False, "print each class even when there are more than 50")

@@ -11,8 +11,7 @@ from weedling.models.metadata import OperatingPoint
 from weedling.utils.evaluation.coverage import ALWAYS, LEVELS, Coverage, score_ranks
 from weedling.utils.evaluation.fitting import MIN_PLANTS, RECALL_WITHOUT_CROP, Limits, PointFit
 from weedling.utils.evaluation.metrics import Evaluation
-from weedling.utils.inference.detections import Detections
-from weedling.utils.inference.operating_point import FEW_WEEDS_HIT, spray_ground
+from weedling.utils.inference.operating_point import FEW_WEEDS_HIT, passing, spray_ground
 
 Z_90 = 1.645
 PHOTO_RUNS = 20  # Consecutive photos are alike, so intervals treat them as this many runs.
@@ -52,12 +51,8 @@ def score_sprayer(
     return _scored(evaluation, Coverage(evaluation, crops), point, limits)
 
 
-def passing(found: Detections, point: OperatingPoint) -> Detections:
-    return found[found.scores > np.array([point.thresholds[name] for name in found.names])[found.classes]]
-
-
 def _scored(evaluation: Evaluation, coverage: Coverage, point: OperatingPoint, limits: Limits) -> SprayerScore:
-    grounds = [spray_ground(passing(found, point), point) for found in evaluation.detections]
+    grounds = [spray_ground(passing(found, point.thresholds), point) for found in evaluation.detections]
     may_spray = coverage.ranks((ground.keep_off, ALWAYS) for ground in grounds) == 0
     outcome = coverage.wetting(may_spray * coverage.ranks((ground.weeds.boxes, ALWAYS) for ground in grounds))
     weeds = (spray_ground(found, point).weeds for found in evaluation.detections)

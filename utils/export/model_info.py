@@ -8,7 +8,8 @@ from weedling.utils.errors import UserError
 from weedling.utils.export.options import ExportOptions
 from weedling.utils.inference.detector import input_shape
 from weedling.utils.inference.info import ModelInfo
-from weedling.utils.inference.operating_point import operating_settings
+from weedling.utils.inference.operating_point import STORED, count_thresholds, operating_settings
+from weedling.utils.inference.point_file import read_point
 
 
 def requested_precision(info: ModelInfo, options: ExportOptions) -> str:
@@ -35,7 +36,7 @@ def exported_info(info: ModelInfo, options: ExportOptions, weights: Path) -> Mod
 
 def _with_point(info: ModelInfo, options: ExportOptions, is_resized: bool) -> ModelInfo:
     point = info.notes.operating_point
-    if options.thresholds:
+    if options.thresholds and (options.thresholds == STORED or read_point(options.thresholds, info.names)):
         point = operating_settings(info, options.thresholds, spraying=True, report=lambda line: None)[1]
     elif point and (is_resized or (options.int8 and info.precision != "int8")):
         point = replace(point, scored=None)
@@ -43,7 +44,8 @@ def _with_point(info: ModelInfo, options: ExportOptions, is_resized: bool) -> Mo
             f"The operating point was fitted {'at another --imgsz' if is_resized else 'without --int8'}, so it may hit "
             "other shares of the weeds and the crop. Check the export with val.py --thresholds model."
         )
-    return replace(info, notes=replace(info.notes, operating_point=point))
+    counting = count_thresholds(info, options.thresholds) or None
+    return replace(info, notes=replace(info.notes, operating_point=point, count_thresholds=counting))
 
 
 def _refuse_options_that_need_a_checkpoint(info: ModelInfo, options: ExportOptions, weights: Path) -> None:

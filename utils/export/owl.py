@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from weedling.models.metadata import OperatingPoint
 from weedling.utils.errors import UserError
 from weedling.utils.inference.info import ModelInfo
@@ -33,10 +35,14 @@ def weed_thresholds(info: ModelInfo) -> dict[int, float]:
 
 def weeds_only(info: ModelInfo) -> ModelInfo:
     """The metadata once the crops are gone and the thresholds are folded into the scores."""
-    names, point = tuple(info.names[index] for index in weed_thresholds(info)), info.notes.operating_point
+    weeds, point = {info.names[at]: level for at, level in weed_thresholds(info).items()}, info.notes.operating_point
     assert point
-    folded = OperatingPoint(dict.fromkeys(names, OWL_THRESHOLD), (), point.iou_thres, point.nested_thres)
-    notes = replace(
-        info.notes, crops=(), operating_point=replace(folded, scored=None if point.guarded else point.scored)
-    )
-    return replace(info, names=names, notes=notes)
+    folded = OperatingPoint(dict.fromkeys(weeds, OWL_THRESHOLD), (), point.iou_thres, point.nested_thres)
+    counting = {
+        name: round(float(np.interp(level, (0, weeds[name], 1), (0, OWL_THRESHOLD, 1))), 6)
+        for name, level in (info.notes.count_thresholds or {}).items()
+        if name in weeds
+    }
+    folded = replace(folded, scored=None if point.guarded else point.scored)
+    notes = replace(info.notes, crops=(), operating_point=folded, count_thresholds=counting or None)
+    return replace(info, names=tuple(weeds), notes=notes)

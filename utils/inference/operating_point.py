@@ -1,6 +1,6 @@
-"""Using an operating point: choosing it, the NMS that it asks for, and the ground that it sprays."""
+"""Using an operating point: choosing it, the NMS that it asks for, the ground that it sprays, and counting."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,7 @@ from weedling.utils.inference.class_choices import class_indexes, crop_classes
 from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.info import ModelInfo
 from weedling.utils.inference.nms import NmsSettings
-from weedling.utils.inference.point_file import Thresholds, checked_fraction, read_point
+from weedling.utils.inference.point_file import Thresholds, checked_fraction, read_counting, read_point
 
 STORED = "model"  # As --thresholds, the model's own point
 HOW_TO_FIT = "val.py fits one on labelled photos: give its thresholds.yaml as --thresholds."
@@ -28,11 +28,15 @@ class SprayGround:
     keep_off: np.ndarray  # [M, 4] corners in the photo's pixels, with their margin. They may reach past its edges.
 
 
+def is_crop(classes: np.ndarray, names: Sequence[str], point: OperatingPoint) -> np.ndarray:
+    return np.array([name in (point.crops or ()) for name in names])[classes]
+
+
 def spray_ground(found: Detections, point: OperatingPoint) -> SprayGround:
     """Where to spray in one photo, whose detections were made with the point's NMS settings."""
-    is_crop = np.array([name in (point.crops or ()) for name in found.names])[found.classes]
-    guarded = found.boxes[is_crop & (point.guard_margin is not None)]
-    return SprayGround(found[~is_crop], grown(guarded, point.guard_margin or 0))
+    crops = is_crop(found.classes, found.names, point)
+    guarded = found.boxes[crops & (point.guard_margin is not None)]
+    return SprayGround(found[~crops], grown(guarded, point.guard_margin or 0))
 
 
 def grown(boxes: np.ndarray, margin: float) -> np.ndarray:
@@ -84,10 +88,39 @@ def operating_settings(
     wanted = class_indexes(names, classes)
     if spraying:
         wanted = wanted and tuple(dict.fromkeys([*wanted, *map(names.index, point.guarded)]))
-        report(_describe(point, is_chosen=bool(stored) or thresholds is not None or conf_thres is not None))
+        report(_describe(point, is_chosen=bool(start.thresholds or given)))
     levels = tuple(point.thresholds.values())
     by_class = levels if start.thresholds or thresholds is not None else None
     return NmsSettings(min(levels), point.iou_thres, max_det, agnostic, wanted, by_class, point.nested_thres), point
+
+
+def count_thresholds(
+    info: ModelInfo, thresholds: Thresholds | None = None, conf_thres: float | None = None
+) -> dict[str, float]:
+    """The model's own, unless the user gave others. Plain `name: score` lines are for counting too.
+
+    A class that nothing names is left out.
+    """
+    levels = dict(info.notes.count_thresholds or {})
+    alone: dict[str, float] = {}
+    if thresholds is not None and thresholds != STORED:
+        read = read_point(thresholds, info.names)
+        levels, alone = levels | read_counting(thresholds, info.names), read if isinstance(read, dict) else {}
+    return (levels if conf_thres is None else dict.fromkeys(info.names, conf_thres)) | alone
+
+
+def with_thresholds(nms: NmsSettings, names: Sequence[str], *uses: Mapping[str, float]) -> NmsSettings:
+    """The NMS that keeps the boxes which any of the `uses` needs. `passing` then gives each its own."""
+    levels = tuple(min(each[name] for each in uses) for name in names)
+    return replace(nms, conf_thres=min(levels), thresholds=levels)
+
+
+def passing(found: Detections, thresholds: Mapping[str, float]) -> Detections:
+    return found[found.scores > np.array([thresholds[name] for name in found.names])[found.classes]]
+
+
+def listed(thresholds: Mapping[str, float]) -> str:
+    return first_few([f"{name} {level:g}" for name, level in thresholds.items()])
 
 
 def _describe(point: OperatingPoint, is_chosen: bool) -> str:
@@ -96,8 +129,8 @@ def _describe(point: OperatingPoint, is_chosen: bool) -> str:
             f"WARNING: This model has no operating point, so weeds are sprayed above a confidence of "
             f"{NmsSettings.conf_thres}, and what that hits is unknown. {HOW_TO_FIT}"
         )
-    weeds = [f"{name} {level:g}" for name, level in point.thresholds.items() if name not in (point.crops or ())]
-    line = f"Thresholds for spraying: {first_few(weeds)}{', and spray is kept off the crop' * bool(point.guarded)}."
+    weeds = {name: level for name, level in point.thresholds.items() if name not in (point.crops or ())}
+    line = f"Thresholds for spraying: {listed(weeds)}{', and spray is kept off the crop' * bool(point.guarded)}."
     if not point.scored:
         return line
     weeds_hit, crops_hit = point.scored["weeds_hit"], point.scored["crops_hit"]

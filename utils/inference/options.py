@@ -67,7 +67,7 @@ class DetectOptions(InferenceOptions):
         required=True,
     )
     conf_thres: float | None = option(
-        None, "confidence threshold (default: 0.25, or for a map, the model's operating point)", "--conf", type=FRACTION
+        None, "confidence threshold (default: 0.25, or the model's own for maps and counts)", "--conf", type=FRACTION
     )
     thresholds: str | None = option(
         None, "an operating point: the thresholds.yaml that val.py writes, or `model` for the model's own"

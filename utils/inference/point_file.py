@@ -1,4 +1,4 @@
-"""thresholds.yaml: an operating point as val.py writes it, or thresholds alone as `name: score` lines."""
+"""thresholds.yaml: an operating point and counting thresholds as val.py writes them, or thresholds alone."""
 
 import math
 import os
@@ -18,26 +18,24 @@ from weedling.utils.yamls import read_yaml
 
 Thresholds = str | os.PathLike[str] | Mapping[str, Any]  # A file, or what it would hold
 KEYS = tuple(key for key in vars(OperatingPoint({})) if key != "scored")  # An edited file's scores would be wrong.
+COUNTING = "count_thresholds"
 EMPTY = (None, "", "~", "null")
 
 
-def write_point(file: Path, point: OperatingPoint) -> None:
-    values = {key: value for key, value in point.to_dict().items() if key in KEYS and value is not None}
+def write_point(file: Path, point: OperatingPoint | None, counting: Mapping[str, float] | None = None) -> None:
+    values = (point.to_dict() if point else {}) | {COUNTING: counting and dict(counting)}
+    values = {key: value for key, value in values.items() if key in (*KEYS, COUNTING) and value is not None}
     write_atomic(file, yaml.safe_dump(values, sort_keys=False, allow_unicode=True))
 
 
 def read_point(source: Thresholds, names: Sequence[str]) -> OperatingPoint | dict[str, float]:
-    """A whole point, or thresholds alone, with the classes in the model's spelling."""
-    if isinstance(source, Mapping):
-        where, values = "thresholds", source
-    elif isinstance(source, str | os.PathLike) and (file := Path(source).expanduser()).is_file():
-        where, values = str(source), read_yaml(file, as_text=True)
-    else:
-        raise UserError(f"There is no thresholds file {source}. Give val.py's thresholds.yaml, or `model`.")
+    """A whole point, or thresholds alone as `name: score` lines, with the classes in the model's spelling."""
+    where, values = _content(source)
+    values = {key: value for key, value in values.items() if key != COUNTING}
     if not isinstance(values.get("thresholds"), Mapping):
         return _by_class(values, names, where)
     if unknown := [key for key in values if key not in KEYS]:  # A misspelt guard must not pass for none.
-        raise UserError(f"{where}: there is no key `{unknown[0]}`. The keys are {', '.join(KEYS)}.")
+        raise UserError(f"{where}: there is no key `{unknown[0]}`. The keys are {', '.join((*KEYS, COUNTING))}.")
     settings = {key: value for key, value in values.items() if value not in EMPTY}
     for key in settings.keys() & {"thresholds", "unguarded_thresholds"}:
         settings[key] = _by_class(settings[key], names, where)
@@ -46,6 +44,20 @@ def read_point(source: Thresholds, names: Sequence[str]) -> OperatingPoint | dic
     if (crops := settings.get("crops")) is not None:
         settings["crops"] = crop_classes(names, list(map(str, crops if isinstance(crops, list | tuple) else [crops])))
     return OperatingPoint.from_dict(settings)
+
+
+def read_counting(source: Thresholds, names: Sequence[str]) -> dict[str, float]:
+    where, values = _content(source)
+    return {} if values.get(COUNTING) in EMPTY else _by_class(values[COUNTING], names, where)
+
+
+def _content(source: Thresholds) -> tuple[str, Mapping[str, Any]]:
+    """What messages call it, and what it holds."""
+    if isinstance(source, Mapping):
+        return "thresholds", source
+    if isinstance(source, str | os.PathLike) and (file := Path(source).expanduser()).is_file():
+        return str(source), read_yaml(file, as_text=True)
+    raise UserError(f"There is no thresholds file {source}. Give val.py's thresholds.yaml, or `model`.")
 
 
 def _by_class(values: Any, names: Sequence[str], where: str) -> dict[str, float]:

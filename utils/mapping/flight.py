@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
@@ -13,6 +13,7 @@ from weedling.utils.imaging.camera import Camera
 from weedling.utils.imaging.decoding import DecodedImage
 from weedling.utils.imaging.rasters.ground import LocalPlane
 from weedling.utils.imaging.rasters.orthomosaic import colour_fault
+from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.results import ImageResult
 from weedling.utils.mapping.alignment import Placement, align
 from weedling.utils.mapping.located import Located, box_corners, leaf_areas
@@ -31,7 +32,6 @@ class Shot:
 
     result: ImageResult
     landmarks: Landmarks
-    is_cut: np.ndarray  # For each box
     fault: str | None  # Why none of its ground counts as searched
 
 
@@ -40,11 +40,14 @@ Group = list[tuple[Shot, Placement]]
 
 def describe_shot(camera: Camera, result: ImageResult, picture: DecodedImage, has_gaps: bool) -> Shot:
     found, small = result.detections, thumbnail(picture)
-    margin = EDGE * max(found.size)
-    is_cut = np.minimum(found.boxes[:, :2], found.size - found.boxes[:, 2:]).min(1) < margin
+    is_cut = _is_cut(found)
     landmarks = find_landmarks(camera, small, to_centred(found.boxes[~is_cut])[:, :2], found.classes[~is_cut])
     fault = "has missing pixels" if has_gaps else colour_fault(small.pixels, np.ones(small.pixels.shape[:2], bool))
-    return Shot(result, landmarks, is_cut, fault)
+    return Shot(result, landmarks, fault)
+
+
+def _is_cut(found: Detections) -> np.ndarray:
+    return np.minimum(found.boxes[:, :2], found.size - found.boxes[:, 2:]).min(1) < EDGE * max(found.size)
 
 
 def locate_shots(shots: Sequence[Shot], workers: int) -> Iterator[Located]:
@@ -80,6 +83,7 @@ def _located(group: Group, plane: LocalPlane) -> Located:
     edges = [placed.to_ground(placed.camera.lens.outline) for _, placed in group]
     views = np.array([_searched(shot, placed, edge) for (shot, placed), edge in zip(group, edges, strict=True)])
     plants = merge(Sightings.joined([_sightings(*each, number) for number, each in enumerate(group)]), views)
+    counted = [(replace(shot, result=shot.result.counted), placed) for shot, placed in group if shot.result.counted]
     return Located(
         "projected",
         [group[photo][0].result.source for photo in plants.photos],
@@ -93,6 +97,7 @@ def _located(group: Group, plane: LocalPlane) -> Located:
         plane.to_degrees(np.concatenate(edges)),
         shapely.transform(shapely.union_all(views), plane.to_degrees),
         float(np.median([placed.errors(edge).mean() for (_, placed), edge in zip(group, edges, strict=True)])),
+        counted=_located(counted, plane) if counted else None,
     )
 
 
@@ -119,6 +124,6 @@ def _sightings(shot: Shot, placed: Placement, number: int) -> Sightings:
         leaf_areas(shot.result, outlines),
         placed.errors(middles),
         np.full(len(found), placed.slack),
-        shot.is_cut,
+        _is_cut(found),
         np.ones(len(found), int),
     )

@@ -34,6 +34,7 @@ class Located:
     ground: shapely.Geometry  # What was searched
     ground_error: float = 0.0  # Metres along the edge of `ground` that may not have been
     reach: float = 0.0  # Metres from its outline within which a plant lies, if the position is right
+    counted: "Located | None" = None  # The plants of the results' `counted`, if they have places of their own
 
 
 def box_corners(boxes: np.ndarray) -> np.ndarray:
@@ -66,6 +67,7 @@ def locate_orthomosaic(mosaic: Orthomosaic, result: ImageResult, error: float | 
         np.ones(len(found), int),
         extent,
         shapely.transform(shapely.segmentize(searched, STRAIGHT_PIXELS), mosaic.to_degrees),
+        counted=locate_orthomosaic(mosaic, result.counted, error) if result.counted else None,
     )
 
 

@@ -16,6 +16,7 @@ from weedling.utils.files import write_atomic
 from weedling.utils.imaging.camera import Camera
 from weedling.utils.imaging.decoding import DecodedImage, KeptPhoto
 from weedling.utils.imaging.rasters.orthomosaic import Orthomosaic
+from weedling.utils.inference.operating_point import is_crop
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.inference.results import ImageResult
 from weedling.utils.mapping import pictures
@@ -108,7 +109,7 @@ class Survey:
             self.located += locate_shots(self.shots, self.options.workers)
         plants = PlantMap(self.located)
         warnings += self._report_placing(plants)
-        is_weed = np.array([name not in (self.point.crops or ()) for name in self.names])[plants.classes]
+        is_weed = ~is_crop(plants.classes, self.names, self.point)
         sprayed = is_weed & ~plants.guarded(is_weed, self.point.guard_margin)
         field = shapely.union_all(plants.to_metres(self.boundary.shapes)) if self.boundary else None
         extents = [shapely.multipoints(plants.plane.to_metres(each.extent)).convex_hull for each in plants.located]
@@ -118,7 +119,9 @@ class Survey:
         self.counts = Counter(self.names[index] for index in plants.classes[kept])
         _write_points(path("detections.geojson"), self._features(plants, kept, sprayed), warnings)
         if self.plots:
-            self._write_plots(self.plots, plants, path, warnings)
+            counted = PlantMap([each.counted or each for each in self.located])
+            _write_points(path("counted.geojson"), self._features(counted, ~counted.is_at_camera), warnings)
+            self._write_plots(self.plots, counted, path, warnings)
         if self.boundary and misses_field:
             distance = shapely.distance(field, extents).min()
             raise UserError(
@@ -172,13 +175,15 @@ class Survey:
             warn(warning)
         return warnings
 
-    def _features(self, plants: PlantMap, kept: np.ndarray, sprayed: np.ndarray) -> list[dict[str, object]]:
+    def _features(
+        self, plants: PlantMap, kept: np.ndarray, sprayed: np.ndarray | None = None
+    ) -> list[dict[str, object]]:
         crops, labels = self.point.crops, [self.names[index] for index in plants.classes]
         columns = {
             "name": labels,
             "confidence": rounded(plants.scores, 5),
             "crop": [None if crops is None else label in crops for label in labels],
-            "spray": [None] * len(labels) if crops is None else sprayed.tolist(),
+            "spray": [None] * len(labels) if crops is None or sprayed is None else sprayed.tolist(),
             "source": plants.sources,
             "sightings": plants.sightings.tolist(),
             "position": [plants.located[owner].position for owner in plants.owners.tolist()],

@@ -6,7 +6,7 @@ import numpy as np
 
 from weedling.models.metadata import OperatingPoint
 from weedling.utils.inference.detections import Detections
-from weedling.utils.inference.operating_point import spray_ground
+from weedling.utils.inference.operating_point import is_crop, spray_ground
 from weedling.utils.spraying.boom import Boom, mapped_boxes
 from weedling.utils.spraying.commands import Status
 from weedling.utils.spraying.grid import GroundGrid
@@ -43,7 +43,7 @@ class Planner:
         keep_off = ground.keep_off
         if self._point.guard_margin is not None:  # Where the limit on detections was reached, crop may be missing.
             keep_off = np.vstack([keep_off, found.unsurveyed])
-        crops = found.boxes[np.array([label in (self._point.crops or ()) for label in found.labels], bool)]
+        crops = found.boxes[is_crop(found.classes, found.names, self._point)]
         grid.vote(*(mapped_boxes(boxes, to_ground) for boxes in (ground.weeds.boxes, crops, keep_off)))
         expires = seconds + boom.timeout
         if odometer.status is not Status.RUN:
