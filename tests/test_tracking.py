@@ -101,6 +101,11 @@ def test_a_plant_takes_its_class_by_vote_and_outlasts_misses_while_a_stray_box_i
     assert (plant.class_index, plant.first, plant.last, plant.hits) == (0, (2, 0.1), (9, 0.8), 6)
 
 
+def test_a_plant_that_swings_out_of_view_and_back_is_counted_once():
+    (plant,) = tracked([(100, 30, 140, 70)], [0, 0, *[-50, -50, 50, 50] * 3, 0, 0])
+    assert plant.hits == plant.views == 14
+
+
 def table(file):
     with file.open(encoding="utf-8-sig") as stream:
         return list(csv.DictReader(stream))

@@ -71,14 +71,16 @@ class Tracker:
     def _assign(self, boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
         """Each box's index in `_boxes`, where it takes the place of its track's last box or starts a new one.
 
-        Only the ground that both frames show is compared, since an edge cuts the plants that come and go.
+        Only the ground that both frames show is compared, since an edge cuts the plants that come and go. A plant
+        that comes back into view is looked for in the whole frame.
         """
         view = np.array([0.0, 0, *size])
         carried = _carried(np.vstack([view, self._boxes]), self._motion)
         shared, known = clipped(carried[0], view), carried[1:]
-        cut = clipped(np.vstack([boxes, known]), shared)
-        grown = cut + SLACK * max(size) * np.array([-1, -1, 1, 1]) * (area(cut) > 0)[:, None]
-        overlaps = iou(grown[: len(boxes)], grown[len(boxes) :])
+        overlaps = _overlaps(boxes, known, shared, SLACK * max(size))
+        if (returning := area(clipped(known, view)) > area(clipped(known, shared)) + 1).any():
+            whole = _overlaps(boxes, known[returning], view, SLACK * max(size))
+            overlaps[:, returning] = np.maximum(overlaps[:, returning], whole)
         owners, taken, near = np.full(len(boxes), -1), set(), overlaps > MIN_IOU
         for box, track in np.argwhere(near)[np.argsort(-overlaps[near], kind="stable")].tolist():
             if track not in taken and owners[box] < 0:
@@ -107,6 +109,13 @@ class Tracker:
                 self._plants.append(plant)
             elif plant.hits >= max(MIN_SHARE * plant.views, min(2, self.frames)):
                 self.finished.append(plant)
+
+
+def _overlaps(boxes: np.ndarray, known: np.ndarray, window: np.ndarray, slack: float) -> np.ndarray:
+    """[boxes, known] the IoUs of their parts in a window, each grown by `slack` pixels."""
+    cut = clipped(np.vstack([boxes, known]), window)
+    grown = cut + slack * np.array([-1, -1, 1, 1]) * (area(cut) > 0)[:, None]
+    return iou(grown[: len(boxes)], grown[len(boxes) :])
 
 
 def _carried(boxes: np.ndarray, motion: np.ndarray) -> np.ndarray:
