@@ -141,6 +141,12 @@ def test_plots_in_any_format_and_coordinate_system_give_one_table(mosaic, tmp_pa
     assert "No image shows 1 of the 4 plots" in capsys.readouterr().out and fingerprint(file.parent) == before
 
 
+@pytest.mark.parametrize(("error", "warns"), [(0.2, False), (0.3, True)])
+def test_a_position_error_is_judged_by_a_long_plots_width(mosaic, tmp_path, capsys, error, warns):
+    run("detect", f"{MAP} --position-error {error}", source=mosaic, plots=polygons(tmp_path / "p.shp", [(0, 0, 6, 1)]))
+    assert ("large for these plots" in capsys.readouterr().out) == warns
+
+
 def test_a_boundary_clips_the_map_and_both_pictures_are_drawn(mosaic, tmp_path, monkeypatch):
     monkeypatch.undo()
     monkeypatch.chdir(tmp_path)

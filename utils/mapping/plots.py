@@ -26,6 +26,12 @@ class PlotFigures:
     densities: np.ndarray  # Plants a square metre of surveyed ground
     covers: np.ndarray  # Leaves as a share of surveyed ground
 
+    @property
+    def widths(self) -> np.ndarray:
+        """The short side of the rectangle with each plot's area and perimeter."""
+        mean_side = shapely.length(self.shapes) / 4
+        return mean_side - np.sqrt((mean_side**2 - shapely.area(self.shapes)).clip(0))
+
 
 def measure_plots(plants: PlantMap, shapes: np.ndarray, class_count: int) -> PlotFigures:
     """A plant counts in the plot that holds its middle. Its leaves are shared out as its box is."""

@@ -208,8 +208,7 @@ class Survey:
         warnings, count = [], len(plots.shapes)
         if missed := np.count_nonzero(figures.surveyed == 0):
             warnings.append(f"No image shows {missed} of the {count} plots in {plots.file.name}.")
-        widths = 4 * shapely.area(figures.shapes) / shapely.length(figures.shapes)
-        if (figures.errors > MAX_PLOT_ERROR * widths).any():
+        if (figures.errors > MAX_PLOT_ERROR * figures.widths).any():
             warnings.append(
                 f"Position errors of up to {np.nanmax(figures.errors):.2g} m are large for these plots, so plants may "
                 "be counted in a neighbouring one."
