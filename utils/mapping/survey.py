@@ -220,6 +220,7 @@ class Survey:
         labels = next((column for column in plots.attributes.values() if len(set(map(str, column))) == count), None)
         pictures.draw_plots(path("plots.png"), figures, labels or range(1, count + 1), names, earlier + warnings)
         say(f"plots.csv has {count} plots, {np.count_nonzero(figures.surveyed > 0.99)} of them wholly surveyed.")
+        say(f"They hold {np.nansum(figures.counts[:, list(names)]):,.0f} plants, which are in counted.geojson.")
 
     def _was_looked_for(self, index: int) -> bool:
         return self.options.classes is None or index in self.options.classes
