@@ -119,7 +119,7 @@ def test_plots_and_cover_are_counted_while_the_map_follows_the_spraying_point(
     folder = run("detect", f"{MAP} --no-tile --save-cover {flags}", source=source, plots=plots)
     (plot,), cover = table(folder / "plots.csv"), table(folder / "cover.csv")
     assert [plot["maize_count"], plot["weed_count"]] == [row["count"] for row in cover] == [str(maize), str(weeds)]
-    leaves = (24**2 + (8**2 + 16**2) * (weeds == 3)) / 128**2
+    leaves = (24**2 + 16**2 + 8**2 * (weeds == 3)) / 128**2  # Cover is of the boxes above 0.25.
     assert [float(plot["weed_cover"]), float(cover[1]["cover"])] == pytest.approx([leaves] * 2, rel=0.01)
     points = [json.loads((folder / f"{name}.geojson").read_text())["features"] for name in ("counted", "detections")]
     assert list(map(len, points)) == [maize + weeds, 3] and statuses_at(folder, on_ground((0.14, 0.14))) == ["spray"]
@@ -141,7 +141,10 @@ def test_tracks_are_counted_and_plain_detection_is_not(model, tmp_path):
     model()
     frames = views(ground(300, (10, 110, 14, 14, WEED), (60, 110, 24, 24, WEED)), range(48, 112, 16))
     video = film(tmp_path / "a.mp4", frames)
-    assert len(table(run("detect", "--weights x --nosave --track", source=video) / "tracks.csv")) == 1
+    folder = run("detect", "--weights x --nosave --track --save-cover", source=video)
+    assert len(table(folder / "tracks.csv")) == 1
+    row = table(folder / "cover.csv")[1]
+    assert (row["count"], float(row["cover"])) == ("1", pytest.approx((14**2 + 24**2) / (128 * 96), rel=0.15))
     assert len(table(run("detect", "--weights x --nosave --save-csv", source=video) / "predictions.csv")) == 8
 
 

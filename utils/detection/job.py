@@ -21,7 +21,13 @@ from weedling.utils.inference.auto_tiling import with_auto_tiling
 from weedling.utils.inference.backends import open_backend
 from weedling.utils.inference.class_choices import class_indexes
 from weedling.utils.inference.detector import Detector
-from weedling.utils.inference.operating_point import count_thresholds, listed, operating_settings, with_thresholds
+from weedling.utils.inference.operating_point import (
+    COVER_CEILING,
+    count_thresholds,
+    listed,
+    operating_settings,
+    with_thresholds,
+)
 from weedling.utils.inference.options import DetectOptions
 from weedling.utils.interrupts import Interrupts
 from weedling.utils.parallel import threads_for
@@ -57,12 +63,12 @@ def detect(options: DetectOptions) -> dict[str, Any]:
         max_det=options.max_det,
         agnostic=options.agnostic_nms,
     )
-    counting = None
-    if options.plots or options.save_cover or options.track:
-        counting = count_thresholds(backend.info, options.thresholds, options.conf_thres)
+    given, has_cover = (backend.info, options.thresholds, options.conf_thres), options.plots or options.save_cover
+    counting = covering = count_thresholds(*given) if has_cover or options.track else {}
     if counting:
         counting = {**point.thresholds, **counting}
-        nms = with_thresholds(nms, names, counting, *[point.thresholds] * options.save_geojson)
+        covering = counting | count_thresholds(*given, COVER_CEILING) if has_cover else counting
+        nms = with_thresholds(nms, names, covering, *[point.thresholds] * options.save_geojson)
         shown = {name: counting[name] for index, name in enumerate(names) if classes is None or index in classes}
         say(f"Thresholds for counting: {listed(shown)}.")
     whole_image = Detector(backend, options.imgsz, nms, options.batch_size, options.workers)
@@ -90,7 +96,7 @@ def detect(options: DetectOptions) -> dict[str, Any]:
         raise UserError(f"{folder} holds photos of --source, which results would replace. Give another --name.")
     with Interrupts() as interrupts:
         writer = ResultWriter(folder, options, names, has_frames=len(headers) < len(files) or live)
-        run = DetectionRun(detector, writer, survey, interrupts, counting)
+        run = DetectionRun(detector, writer, survey, interrupts, counting, covering)
         if camera:
             run.run_on_camera(camera)
         else:

@@ -85,10 +85,10 @@ class ResultWriter(contextlib.ExitStack):
         boxes, scores = found.boxes.astype(float).round(2).tolist(), found.scores.astype(float).round(5).tolist()
         plants = list(zip(found.labels, found.classes.tolist(), scores, boxes, strict=True))
         seconds = None if result.seconds is None else round(result.seconds, 3)
-        counted = result.counted or result
-        if self._cover and counted.cover is not None:
+        counted, cover = result.counted or result, (result.covered or result).cover
+        if self._cover and cover is not None:
             counts = np.bincount(counted.detections.classes, minlength=len(found.names)).tolist()
-            covers = rounded(counted.cover, 6)
+            covers = rounded(cover, 6)
             self._cover.writerows(
                 {"source": escape_formula(result.source), "name": escape_formula(found.names[index])}
                 | {"count": counts[index], "cover": covers[index], "frame": result.frame}

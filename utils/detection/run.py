@@ -1,5 +1,6 @@
 """One run of detect.py through its files or its camera, which a signal may stop at any time."""
 
+import functools
 import itertools
 import os
 import time
@@ -37,7 +38,7 @@ MAX_LISTED_FILES = 50  # Up to this many files get a line each, and more get a p
 
 
 class DetectionRun:
-    """With `counting` thresholds and a survey, the detector keeps the boxes of both, and they are told apart here."""
+    """The detector keeps the boxes for the map, `counting` and `covering`. Those two are thresholds, or both empty."""
 
     def __init__(
         self,
@@ -45,10 +46,11 @@ class DetectionRun:
         writer: ResultWriter,
         survey: "Survey | None",
         interrupts: Interrupts,
-        counting: Mapping[str, float] | None,
+        counting: Mapping[str, float],
+        covering: Mapping[str, float],
     ) -> None:
         self.detector, self.writer, self.survey, self.interrupts = detector, writer, survey, interrupts
-        self.options, self.counting = writer.options, counting
+        self.options, self.counting, self.covering = writer.options, counting, covering
         self.skipped: dict[Path, str] = {}
         self.at_max_det: dict[str, None] = {}  # The sources that reached --max-det, in order
         self.counts, self.image_count, self.started = Counter[str](), 0, time.monotonic()
@@ -187,16 +189,16 @@ class DetectionRun:
             for number, pixels, found in progress(frames, source, unit="frame"):
                 with self.interrupts.deferred():
                     seconds = clock.time_of(number)
-                    found = passing(found, self.counting) if self.counting else found  # A video is never mapped.
-                    tracks = self.census.add(pixels, found, number, seconds).tolist() if self.census else None
+                    counted = passing(found, self.counting) if self.counting else found
+                    tracks = self.census.add(pixels, counted, number, seconds).tolist() if self.census else None
                     canvas = DecodedCanvas(DecodedImage(pixels, found.size))
                     result = ImageResult(source, name, number, found, seconds, tracks)
-                    if self.options.save_cover:
-                        result = _with_leaves(result, canvas)
+                    result = self._measured(result, canvas) if self.options.save_cover else result
+                    result = replace(result, detections=counted)
                     self.writer.save_files(result, canvas)
                     self._record(result)
                     if not self.options.nosave:
-                        video.write(self.writer.annotate(pixels, found))
+                        video.write(self.writer.annotate(pixels, counted))
 
     def _detect_mosaic(self, file: Path, name: str) -> Detections:
         with Orthomosaic(file) as mosaic:
@@ -220,13 +222,20 @@ class DetectionRun:
         return result.detections
 
     def _measured(self, result: ImageResult, canvas: Canvas, ground_area: float | None = None) -> ImageResult:
-        if not (self.survey and self.counting) or self.counting == self.survey.point.thresholds:
+        """With its leaves, and with each use's own boxes."""
+        if not self.counting:
             return _with_leaves(result, canvas, ground_area)
-        mapped, counted = (
-            _with_leaves(replace(result, detections=passing(result.detections, thresholds)), canvas, ground_area)
-            for thresholds in (self.survey.point.thresholds, self.counting)
-        )
-        return replace(mapped, counted=counted)
+
+        @functools.cache
+        def above(*levels: tuple[str, float]) -> ImageResult:
+            found = passing(result.detections, dict(levels))
+            return _with_leaves(replace(result, detections=found), canvas, ground_area)
+
+        covered = above(*self.covering.items())
+        if self.survey and result.frame is None:  # A video is never mapped.
+            mapped = above(*self.survey.point.thresholds.items())
+            return replace(mapped, counted=above(*self.counting.items()), covered=covered)
+        return replace(result, detections=passing(result.detections, self.counting), covered=covered)
 
     def _record(self, result: ImageResult, reached_max_det: bool | None = None) -> None:
         self.writer.append_to_tables(result)
@@ -234,7 +243,7 @@ class DetectionRun:
             self.counts.update(result.detections.labels)
         self.image_count += 1
         self.counts_frames |= result.frame is not None
-        cover = (result.counted or result).cover
+        cover = (result.covered or result).cover
         if self.options.save_cover and cover is not None and np.isnan(cover).any():
             self.without_cover[result.source] = None
         if len(result.detections.unsurveyed) if reached_max_det is None else reached_max_det:

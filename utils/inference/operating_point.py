@@ -17,6 +17,8 @@ from weedling.utils.inference.point_file import Thresholds, checked_fraction, re
 
 STORED = "model"  # As --thresholds, the model's own point
 HOW_TO_FIT = "val.py fits one on labelled photos: give its thresholds.yaml as --thresholds."
+# Cover is of boxes down to this score. A missed box loses its leaves, while a false one on soil adds none.
+COVER_CEILING = NmsSettings.conf_thres
 FEW_WEEDS_HIT = 0.5  # A point that hits less gets a warning.
 
 
@@ -95,17 +97,18 @@ def operating_settings(
 
 
 def count_thresholds(
-    info: ModelInfo, thresholds: Thresholds | None = None, conf_thres: float | None = None
+    info: ModelInfo, thresholds: Thresholds | None = None, conf_thres: float | None = None, ceiling: float = 1
 ) -> dict[str, float]:
     """The model's own, unless the user gave others. Plain `name: score` lines are for counting too.
 
-    A class that nothing names is left out.
+    A class that nothing names is left out. The `ceiling` is for the fitted thresholds alone.
     """
     levels = dict(info.notes.count_thresholds or {})
     alone: dict[str, float] = {}
     if thresholds is not None and thresholds != STORED:
         read = read_point(thresholds, info.names)
         levels, alone = levels | read_counting(thresholds, info.names), read if isinstance(read, dict) else {}
+    levels = {name: min(level, ceiling) for name, level in levels.items()}
     return (levels if conf_thres is None else dict.fromkeys(info.names, conf_thres)) | alone
 
 

@@ -19,7 +19,9 @@ class ImageResult:
     tracks: Sequence[int] | None = None  # Each box's track number, with --track
     leaf_areas: np.ndarray | None = None  # [N] square pixels of leaf in each box, or NaN, for a map or --save-cover
     cover: np.ndarray | None = None  # [C] each class's leaves as a share of the image, or NaN
-    counted: "ImageResult | None" = None  # The same image at the counting thresholds, where a map has others
+    # The same image with the boxes for counts, and with those for cover, where they have thresholds of their own
+    counted: "ImageResult | None" = None
+    covered: "ImageResult | None" = None
 
     @property
     def stem(self) -> str:

@@ -84,6 +84,7 @@ def _located(group: Group, plane: LocalPlane) -> Located:
     views = np.array([_searched(shot, placed, edge) for (shot, placed), edge in zip(group, edges, strict=True)])
     plants = merge(Sightings.joined([_sightings(*each, number) for number, each in enumerate(group)]), views)
     counted = [(replace(shot, result=shot.result.counted), placed) for shot, placed in group if shot.result.counted]
+    covered = [(replace(shot, result=shot.result.covered), placed) for shot, placed in group if shot.result.covered]
     return Located(
         "projected",
         [group[photo][0].result.source for photo in plants.photos],
@@ -98,6 +99,7 @@ def _located(group: Group, plane: LocalPlane) -> Located:
         shapely.transform(shapely.union_all(views), plane.to_degrees),
         float(np.median([placed.errors(edge).mean() for (_, placed), edge in zip(group, edges, strict=True)])),
         counted=_located(counted, plane) if counted else None,
+        covered=_located(covered, plane) if covered else None,
     )
 
 

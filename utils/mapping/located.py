@@ -34,7 +34,9 @@ class Located:
     ground: shapely.Geometry  # What was searched
     ground_error: float = 0.0  # Metres along the edge of `ground` that may not have been
     reach: float = 0.0  # Metres from its outline within which a plant lies, if the position is right
-    counted: "Located | None" = None  # The plants of the results' `counted`, if they have places of their own
+    # The plants of the results' `counted` and `covered`, if they have places of their own
+    counted: "Located | None" = None
+    covered: "Located | None" = None
 
 
 def box_corners(boxes: np.ndarray) -> np.ndarray:
@@ -68,6 +70,7 @@ def locate_orthomosaic(mosaic: Orthomosaic, result: ImageResult, error: float | 
         extent,
         shapely.transform(shapely.segmentize(searched, STRAIGHT_PIXELS), mosaic.to_degrees),
         counted=locate_orthomosaic(mosaic, result.counted, error) if result.counted else None,
+        covered=locate_orthomosaic(mosaic, result.covered, error) if result.covered else None,
     )
 
 

@@ -33,8 +33,8 @@ class PlotFigures:
         return mean_side - np.sqrt((mean_side**2 - shapely.area(self.shapes)).clip(0))
 
 
-def measure_plots(plants: PlantMap, shapes: np.ndarray, class_count: int) -> PlotFigures:
-    """A plant counts in the plot that holds its middle. Its leaves are shared out as its box is."""
+def measure_plots(plants: PlantMap, leafy: PlantMap, shapes: np.ndarray, class_count: int) -> PlotFigures:
+    """A plant counts in the plot that holds its middle. The leaves are those of `leafy`, shared out as a box is."""
     grounds = plants.placed_grounds()
     plot, ground = shapely.STRtree(grounds).query(shapes, "intersects")
     seen = shapely.intersection(shapes[plot], grounds[ground])
@@ -43,9 +43,7 @@ def measure_plots(plants: PlantMap, shapes: np.ndarray, class_count: int) -> Plo
     surveyed = np.array([shapely.union_all(seen[plot == index]).area for index in range(len(shapes))])
     looked = np.where(looked > 0, looked, np.nan)[:, None]
 
-    owner_grounds = plants.grounds[plants.owners]
-    shapely.prepare(plants.grounds)
-    counted = np.flatnonzero(~plants.is_at_camera & shapely.intersects(owner_grounds, plants.points))
+    counted, covering = _on_searched_ground(plants), _on_searched_ground(leafy)
     counts, leaves, boxed, measured = np.zeros((4, len(shapes), class_count))
     plot, plant = shapely.STRtree(plants.points[counted]).query(shapes, "intersects")
     np.add.at(counts, (plot, plants.classes[counted[plant]]), 1)
@@ -53,11 +51,11 @@ def measure_plots(plants: PlantMap, shapes: np.ndarray, class_count: int) -> Plo
     for index in np.unique(plot):
         errors[index] = np.median(plants.point_errors[counted[plant[plot == index]]])
 
-    plot, plant = shapely.STRtree(plants.shapes[counted]).query(shapes, "intersects")
-    boxes = plants.shapes[plant := counted[plant]]
+    plot, plant = shapely.STRtree(leafy.shapes[covering]).query(shapes, "intersects")
+    boxes = leafy.shapes[plant := covering[plant]]
     shares = shapely.area(shapely.intersection(boxes, shapes[plot])) / np.maximum(shapely.area(boxes), 1e-12)
-    place, is_known = (plot, plants.classes[plant]), ~np.isnan(plants.leaf_areas[plant])
-    np.add.at(leaves, place, np.where(is_known, shares * plants.leaf_areas[plant], 0))
+    place, is_known = (plot, leafy.classes[plant]), ~np.isnan(leafy.leaf_areas[plant])
+    np.add.at(leaves, place, np.where(is_known, shares * leafy.leaf_areas[plant], 0))
     np.add.at(boxed, place, shares * shapely.area(boxes))
     np.add.at(measured, place, shares * shapely.area(boxes) * is_known)
     leaves = np.where(measured < MIN_MEASURED * boxed, np.nan, leaves * boxed / np.maximum(measured, 1e-12))
@@ -65,6 +63,11 @@ def measure_plots(plants: PlantMap, shapes: np.ndarray, class_count: int) -> Plo
     return PlotFigures(
         shapes, surveyed / shapely.area(shapes), errors, counts, counts / looked, (leaves / looked).clip(0, 1)
     )
+
+
+def _on_searched_ground(plants: PlantMap) -> np.ndarray:
+    shapely.prepare(plants.grounds)
+    return np.flatnonzero(~plants.is_at_camera & shapely.intersects(plants.grounds[plants.owners], plants.points))
 
 
 def plots_csv(figures: PlotFigures, attributes: dict[str, list[Any]], names: dict[int, str]) -> bytes:

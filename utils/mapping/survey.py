@@ -202,7 +202,8 @@ class Survey:
         ]
 
     def _write_plots(self, plots: Polygons, plants: PlantMap, path: Callable[[str], Path], earlier: list[str]) -> None:
-        figures = measure_plots(plants, plants.to_metres(plots.shapes), len(self.names))
+        leafy = PlantMap([each.covered or each for each in self.located])
+        figures = measure_plots(plants, leafy, plants.to_metres(plots.shapes), len(self.names))
         names = {index: name for index, name in enumerate(self.names) if self._was_looked_for(index)}
         write_atomic(path("plots.csv"), plots_csv(figures, plots.attributes, names))
         warnings, count = [], len(plots.shapes)
