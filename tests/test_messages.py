@@ -104,6 +104,9 @@ def test_without_known_crops_or_unlabelled_photos_other_steps_are_advised(field,
     summary = run("train", f"{SHORT} --noplots", data=write(tmp_path / "d.yaml", keys), weights=trained_yolov5)
     commands = report_commands()
     assert summary["sprayer"] is None and "pick" not in commands and "--baseline" not in report_text()
+    for name in ("best", "last"):
+        notes = load_model(Path(f"runs/train/exp/weights/{name}.pt")).notes
+        assert notes.operating_point is None and list(notes.count_thresholds) == keys["names"]
     run("val", shlex.join([*commands["val"], "maize", "--noplots"]))
     assert Path("runs/val/exp/thresholds.yaml").exists()
 

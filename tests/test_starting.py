@@ -1,6 +1,7 @@
 """What a run takes from --weights, and what it does to a folder that holds another run."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -60,7 +61,8 @@ def test_a_checkpoint_knows_the_sizes_of_its_plants(tmp_path, trained):
             weights=trained,
         )
         assert load_model(LAST).notes.plant_sizes == (24, 24, 24)
-    assert load_model(RUN / "baseline/weights/last.pt").notes == load_model(LAST).notes
+    baseline, last = (load_model(file).notes for file in (RUN / "baseline/weights/last.pt", LAST))
+    assert replace(baseline, operating_point=last.operating_point, count_thresholds=last.count_thresholds) == last
 
 
 @pytest.mark.parametrize("share", [0.02, 0.3, 0.6, 0.9])

@@ -175,13 +175,21 @@ def _report_sprayer(
 
 
 def fit_to_photos(
-    backend: Backend, records: list[LabelledPhoto], crops: tuple[str, ...], workers: int = 8
-) -> SprayerScore | None:
-    """val.py's default fit, on at most MAX_FIT_PHOTOS, whose classes are the model's. None if they hold no weed."""
+    backend: Backend, records: list[LabelledPhoto], crops: tuple[str, ...] | None, workers: int = 8
+) -> tuple[SprayerScore | None, dict[str, float] | None]:
+    """val.py's default point and counting thresholds, on at most MAX_FIT_PHOTOS, whose classes are the model's.
+
+    A point needs known crops, and a labelled weed.
+    """
+    if not records:
+        return None, None
     nms = field_nms_for(OperatingPoint({}), records)
     detector = with_auto_tiling(Detector(backend, None, nms, workers=workers), None, report=lambda line: None)
     field = _run(detector, backend.info.names, evenly_spaced(records, MAX_FIT_PHOTOS), {})
-    return fit_sprayer(field, backend.info.names, crops, Limits()) if has_weeds(field, crops) else None
+    counting = fit_count_thresholds(field, backend.info.names)
+    if crops is None or not has_weeds(field, crops):
+        return None, counting
+    return fit_sprayer(field, backend.info.names, crops, Limits()), counting
 
 
 def field_nms_for(point: OperatingPoint, records: list[LabelledPhoto]) -> NmsSettings:

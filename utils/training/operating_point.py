@@ -1,4 +1,4 @@
-"""Gives a finished run's checkpoints their operating points."""
+"""Gives a finished run's checkpoints their operating points and counting thresholds."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +9,7 @@ import torch
 from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.models.yolo import Model
 from weedling.utils.evaluation.job import fit_to_photos
+from weedling.utils.evaluation.sprayer import SprayerScore
 from weedling.utils.inference.pytorch import TorchBackend
 from weedling.utils.training.plan import Plan
 
@@ -16,17 +17,16 @@ from weedling.utils.training.plan import Plan
 def store_points(
     best_file: Path, last: Model, is_last_best: bool, plan: Plan, device: torch.device
 ) -> dict[str, Any] | None:
-    """Fit each model's point on the validation photos. Rewrites best.pt, and returns the sprayer's figures for it."""
-    if plan.crops is None:
-        return None
+    """Fit each model's on the validation photos. Rewrites best.pt, and returns the sprayer's figures for it."""
     best = load_model(best_file).to(device)
-    sprayer = fit_to_photos(TorchBackend(best), plan.split.val, plan.crops, plan.options.workers)
-    if sprayer is None:
-        return None
-    own = (
-        sprayer if is_last_best else fit_to_photos(TorchBackend(last), plan.split.val, plan.crops, plan.options.workers)
-    )
-    best.notes = replace(best.notes, operating_point=sprayer.point)
-    last.notes = replace(last.notes, operating_point=own.point if own else None)
+
+    def fit(model: Model) -> tuple[SprayerScore | None, dict[str, float] | None]:
+        return fit_to_photos(TorchBackend(model), plan.split.val, plan.crops, plan.options.workers)
+
+    of_best = fit(best)
+    for model, (sprayer, counting) in ((best, of_best), (last, of_best if is_last_best else fit(last))):
+        model.notes = replace(
+            model.notes, operating_point=sprayer.point if sprayer else None, count_thresholds=counting
+        )
     save_checkpoint(best_file, best)
-    return sprayer.figures
+    return of_best[0].figures if of_best[0] else None
