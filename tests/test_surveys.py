@@ -262,7 +262,7 @@ def exit_status(monkeypatch, flags, source):
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_survey_maps_what_it_saw_and_nothing_of_the_last(use, tmp_path, monkeypatch, capsys, number):
     use(Squares())
-    flags, handler = f"{SURVEY} --exist-ok --save-json", signal.getsignal(number)
+    flags, handler = f"{SURVEY} --exist-ok --save-json --save-cover", signal.getsignal(number)
     folder = run("detect", f"{flags} --save-txt --save-csv", source=geotiff(tmp_path / "old.tif", plot(), 0.01))
     write(folder / "labels/my_own.txt", "")
     use(Failing(27, lambda: signal.raise_signal(number)))
@@ -272,6 +272,7 @@ def test_an_interrupted_survey_maps_what_it_saw_and_nothing_of_the_last(use, tmp
     assert "Interrupted" in map_of(folder)["warnings"][-1] and "Interrupted" in capsys.readouterr().out
     (entry,) = json.loads((folder / "predictions.json").read_text())
     assert 0 < len(entry["detections"]) < 49 and len(entry["unsurveyed"]) == len(tile_windows((800, 800), 128)) - 27
+    assert len((folder / "cover.csv").read_text("utf-8").splitlines()) == 1
     left = {file.name for file in folder.rglob("*")}
     assert "my_own.txt" in left and not left & {"old.jpg", "old.txt", "predictions.csv"}
     assert signal.getsignal(number) == handler

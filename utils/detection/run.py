@@ -211,7 +211,8 @@ class DetectionRun:
                 result = ImageResult(self.sources[file], name, None, inference.detections())
                 if self.survey or self.options.save_cover:
                     result = self._measured(result, mosaic, mosaic.usable_area)
-                self._record(result, inference.reached_max_det)
+                # Counts and cover of a part would pass for the whole image's.
+                self._record(replace(result, cover=None, covered=None) if stop else result, inference.reached_max_det)
                 if self.survey:
                     self.survey.add_orthomosaic(mosaic, result)
             if stop:
