@@ -11,14 +11,16 @@ from PIL import Image
 from weedling.utils.batches.augment import (
     AugmentedBatch,
     AugmentSettings,
+    add_noise,
     augment_batch,
     colour_jitter,
     cut_out,
     mirror_photos,
     photometric_augment,
+    sharpen,
 )
 from weedling.utils.batches.loader import ShuffledOrder, mosaic_indexes
-from weedling.utils.batches.pasting import _rotated
+from weedling.utils.batches.pasting import SEEDLING_SIDE, _rotated, _transformed
 from weedling.utils.batches.store import LoadSettings, PhotoBatch, PhotoStore
 from weedling.utils.batches.targets import Source, Targets
 from weedling.utils.data.records import LabelledPhoto
@@ -130,7 +132,7 @@ def test_colour_and_blur_move_nothing(seed):
     targets = photos(rng).targets
     views = photometric_augment(
         AugmentedBatch(images, targets),
-        AugmentSettings(hsv_h=0.1, hsv_s=0.7, hsv_v=0.4, contrast=0.2, grey=0.5, blur=1),
+        AugmentSettings(hsv_h=0.1, hsv_s=0.7, hsv_v=0.4, contrast=0.2, grey=0.5, blur=1, sharpen=1),
         rng,
     )
     for image in views.images.mean(1).numpy():
@@ -201,3 +203,24 @@ def test_a_rotated_plant_fills_its_new_box():
         assert max(x, y) <= 1 and width >= pixels.shape[1] - 2 and height >= pixels.shape[0] - 2
         assert (pixels[..., 3] > 127).sum() == pytest.approx(400, rel=0.12)
     assert any(min(pixels.shape[:2]) > 28 for pixels in turned)
+
+
+def test_views_are_both_sharpened_and_softened_and_keep_their_brightness():
+    stripes = (0.4 + 0.2 * (torch.arange(16) % 2)).expand(60, 3, 16, 16)
+    views = sharpen(stripes, 2, np.random.default_rng(0))[..., 2:-2]
+    gains = views.std((1, 2, 3), correction=0) / 0.1
+    assert 0 <= gains.min() < 0.2 and 2.8 < gains.max() <= 3
+    torch.testing.assert_close(views.mean((1, 2, 3)), torch.full((60,), 0.5))
+
+
+def test_half_of_the_views_get_noise_up_to_the_limit():
+    deviations = add_noise(torch.zeros(200, 3, 32, 32), 0.1, np.random.default_rng(0)).std((1, 2, 3))
+    assert 80 < (deviations == 0).sum() < 120 and 0.09 < deviations.max() < 0.105
+
+
+def test_only_large_plants_are_shrunk_and_no_further_than_a_seedling():
+    rng = np.random.default_rng(0)
+    large, small = (
+        [len(_transformed(np.zeros((side, side, 4), np.uint8), 1, rng)) for _ in range(100)] for side in (200, 20)
+    )
+    assert SEEDLING_SIDE <= min(large) < 20 and max(large) <= 100 and min(small) >= 10 and max(small) > 20

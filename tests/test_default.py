@@ -4,6 +4,7 @@ import importlib.util
 import json
 import shutil
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,17 @@ from weedling.models.yolo import Model, read_config
 from weedling.utils.batches.targets import Targets
 from weedling.utils.boxes import iou, to_corners
 from weedling.utils.errors import UserError
+from weedling.utils.ssod.objective import SemiSupervised
 from weedling.utils.training.criteria import build_criterion
 from weedling.utils.training.history import SCORES, History
 from weedling.utils.training.loop import Loop
 from weedling.utils.training.loss_targets import TargetGroup
 from weedling.utils.training.matchers import FORBIDDEN, pad_rows
 from weedling.utils.training.muon import orthogonal
+from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.recipe import DynamicLossSettings, LossSettings
+from weedling.utils.training.run import Run, build_loop, start_run
+from weedling.utils.training.schedule import RunClock
 
 RUN = Path("runs/train/exp")
 SHORT = "--imgsz 96 --steps 10 --noplots --device cpu"
@@ -159,3 +164,18 @@ def test_a_few_held_out_photos_choose_an_earlier_model_only_after_a_collapse(dou
     for step, score in enumerate((0.1, 0.4, last)):
         history.add_row({"step": step, SCORES["AP"]: score})
     assert history.best["step"] == chosen
+
+
+@pytest.mark.parametrize(("scout", "groups"), [(2, [8, 8]), (0, [16])])
+def test_burn_in_fills_its_batch_with_proposals_or_else_with_labels(field, trained, tmp_path, scout, groups):
+    recipe = write(
+        tmp_path / "r.yaml",
+        {"extends": "default", "ssod": {"scout": {"weight": scout}, "labeller": {"enabled": False}}},
+    )
+    options = TrainOptions(data=str(field), weights=str(trained), recipe=str(recipe), labeled="8")
+    cpu = torch.device("cpu")
+    plan, model, folder = start_run(options, SemiSupervised, cpu, ExitStack())
+    objective = build_loop(Run(plan, SemiSupervised, folder, cpu), RunClock(9, None), model).objective
+    batch = objective.batch(0, 0)
+    assert (batch.targets.image_weights > 0).sum(0).tolist() == groups and batch.weights[0] == groups[0]
+    assert objective.step_work(0) == 16

@@ -194,9 +194,13 @@ def test_a_second_ctrl_c_names_the_last_save_and_the_replaced_run(train, monkeyp
 def test_the_first_estimate_covers_later_phases_validations_and_the_baseline(monkeypatch, capsys):
     now = [0.0]
     monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    objective = SimpleNamespace(uses_unlabeled=True, step_work=lambda progress: 8 if progress < 0.5 else 22.4)
+    objective = SimpleNamespace(
+        setup=SimpleNamespace(batch_size=16),
+        uses_unlabeled=True,
+        step_work=lambda progress: 8 if progress < 0.5 else 22.4,
+    )
     clock = RunClock(1000, None)
-    estimate = TimeEstimate(objective, clock, 10, 160, SemiSupervisedOptions(batch_size=16, baseline=True))
+    estimate = TimeEstimate(objective, clock, 10, 160, SemiSupervisedOptions(baseline=True))
     for seconds in (30, 9, 9, 1, 1, 1, 1, 1):  # An eighth of a second an image, once it is warm
         estimate.begin_step()
         now[0] += seconds

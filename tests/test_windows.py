@@ -1,5 +1,6 @@
 """The working scale that a run chooses, and training on windows of that scale."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import cv2
@@ -25,6 +26,8 @@ from weedling.utils.imaging.letterbox import letterbox
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import make_plan, with_length
+from weedling.utils.training.run import Run, build_loop, start_run
+from weedling.utils.training.schedule import RunClock
 from weedling.utils.training.sizing import choose_sizing
 
 RUN = Path("runs/train/exp")
@@ -47,7 +50,7 @@ def labelled(file, size, *plants):
         ((10, 30), 640, (960, None, 192)),  # Seedlings are enlarged, by at most half.
         ((36, 80), 1920, (960, None, 192)),
         ((36, 80), 4000, (640, 1290, 192)),  # In a 12 MP photo they don't shrink away.
-        ((27, 420), 640, (320, None, 320)),  # Seedlings among whole rows of a crop
+        ((27, 420), 640, (416, None, 320)),  # Whole rows of a crop fit a window, and seedlings are detected larger.
         ((18, 600), 1024, (1024, None, 640)),  # Windows hold the large plants.
     ],
 )
@@ -124,6 +127,15 @@ def test_a_run_sets_itself_up_and_every_command_follows(hub, tmp_path, capsys, s
     assert (following.imgsz, following.notes.window, following.notes.tile) == (imgsz, 192, model.notes.tile)
 
 
+def test_a_large_window_holds_the_whole_photo_and_the_model_keeps_its_own_scale(field, trained):
+    options, cpu = TrainOptions(data=str(field), weights=str(trained), imgsz=128, window=96), torch.device("cpu")
+    plan, model, folder = start_run(options, Supervised, cpu, ExitStack())
+    loop = build_loop(Run(plan, Supervised, folder, cpu), RunClock(1, None), model)
+    photos = loop.objective.labelled.photos(0)
+    assert (photos.windows == [0, 12, 96, 84]).all() and (model.imgsz, loop.validator.store.side) == (128, 128)
+    assert len(photos.targets) == sum(len(plan.split.labeled[index].classes) for index in photos.indexes)
+
+
 def test_a_run_on_windows_resumes_exactly_and_survives_a_lost_photo(trained, tmp_path):
     data = small_field(tmp_path / "set", 8, 1)
     flags = f"{SHORT} --steps 6 --imgsz 128 --window 64 --labeled 4 --recipe paper --scales 1"
@@ -164,3 +176,19 @@ def test_windows_show_their_own_labels_when_another_photo_is_unreadable(tmp_path
 def test_the_length_suits_the_window_and_the_machine(field, flags, device, steps):
     plan = make_plan(TrainOptions(data=str(field), **{"precision": "fp32"} | flags), Supervised)
     assert with_length(plan, Supervised, 16, torch.device(device)).options.steps == steps
+
+
+@pytest.mark.parametrize(
+    ("window", "device", "expected"),
+    [
+        (352, "cpu", (16, 635)),
+        (480, "cpu", (8, 683)),
+        (640, "cpu", (4, 768)),
+        (640, "cuda", (16, 2800)),
+        (None, "cpu", (16, 2800)),
+    ],
+)
+def test_large_windows_get_a_smaller_batch_on_a_cpu(field, window, device, expected):
+    plan = make_plan(TrainOptions(data=str(field), imgsz=1280, window=window, precision="fp32"), Supervised)
+    options = with_length(plan, Supervised, None, torch.device(device)).options
+    assert (options.batch_size, options.steps) == expected

@@ -21,18 +21,22 @@ augment: &strong
   transpose: 0.25
   paste: 3
   paste_rotate: 0.5
+  paste_shrink: 0.3
   hsv_h: 0.02
   hsv_s: 0.5
+  sharpen: 2
+  noise: 0.015
   grey: 0
   blur: 0
   cutout: 0
 
 ssod:
-  burn_in: 0.35
+  burn_in: 0.5
+  full_burn_in: true
   labels_only_end: 0.1
   weight: 1.5
   strong: *strong
-  teacher: {conf_thres: 0.1, zooms: [1, 0.8]}
+  teacher: {conf_thres: 0.1, zooms: [1, 1]}
   assigner: {uncertain: ignored}
   thresholds: {low_ratio: 1.5, high_floor: 0.4}
   scout: {weight: 2, voice: 1.5}

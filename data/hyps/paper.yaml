@@ -38,6 +38,7 @@ ssod:
   weight: 1 # Open: the weight of the unlabelled loss in equation 1
   ramp: 0.05 # Departure: the weight rises from 0 over this fraction of the run, to keep training stable.
   labels_only_end: 0 # Not in the paper. The last fraction of the run uses the labelled photos alone.
+  full_burn_in: false # If true, a burn-in that has no use for unlabelled photos fills its batches with labelled ones.
   restart: false # If true, the student restarts from the EMA after burn-in, with a new optimiser and schedule.
 
   # Departure: weak augmentation is only a horizontal flip, and mosaics are made after pseudo-labelling. So the teacher

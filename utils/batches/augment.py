@@ -36,10 +36,13 @@ class AugmentSettings:
     transpose: float = 0  # Across the diagonal. With the other two, that gives the quarter turns
     paste: float = 0  # Labelled plants to paste into each photo, on average, where there is room
     paste_rotate: float = 0  # Probability that a pasted plant is turned by any angle, and stretched
+    paste_shrink: float = 0  # Probability that a large one is shrunk further, at most to the size of a seedling
     hsv_h: float = 0  # Turn the hue by ± this share of the circle
     hsv_s: float = 0  # Multiply saturation, brightness and contrast by 1 ± these
     hsv_v: float = 0
     contrast: float = 0
+    sharpen: float = 0  # Amplify the finest detail by up to this, or soften it by up to half as much
+    noise: float = 0  # The largest deviation of the noise that half of the views get, as a share of white
     grey: float = 0  # Probabilities
     blur: float = 0
     cutout: float = 0
@@ -71,7 +74,8 @@ def augment_batch(
 
 def photometric_augment(views: AugmentedBatch, settings: AugmentSettings, rng: np.random.Generator) -> AugmentedBatch:
     """The augmentations that move nothing."""
-    images = blur(colour_jitter(views.images, settings, rng), settings.blur, rng)
+    images = add_noise(sharpen(views.images, settings.sharpen, rng), settings.noise, rng)
+    images = blur(colour_jitter(images, settings, rng), settings.blur, rng)
     return cut_out(AugmentedBatch(images, views.targets), settings.cutout, rng)
 
 
@@ -186,19 +190,42 @@ def colour_jitter(images: Tensor, settings: AugmentSettings, rng: np.random.Gene
     return (affine[..., :3].contiguous() @ images.flatten(2)).add_(affine[..., 3:]).clamp_(0, 1).view_as(images)
 
 
+def sharpen(images: Tensor, most: float, rng: np.random.Generator) -> Tensor:
+    """Unsharp masking by a random amount, which softens where it is negative.
+
+    Resampling softens every view, the more so the more it zooms in, and a network would take that for a cue.
+    """
+    if not most:
+        return images
+    amounts = rng.uniform(-most / 2, most, (len(images), 1))
+    return _filtered(images, np.array([0, 1, 0]) + amounts * np.array([-0.25, 0.5, -0.25]))
+
+
+def add_noise(images: Tensor, most: float, rng: np.random.Generator) -> Tensor:
+    """Gaussian noise. The views share one pattern, since drawing it is what costs."""
+    if not most:
+        return images
+    deviations = rng.uniform(-most, most, (len(images), 1, 1, 1)).clip(0).astype(np.float32)
+    return images.addcmul(_on(images, deviations), _on(images, rng.standard_normal(images.shape[1:], np.float32)))
+
+
 def blur(images: Tensor, probability: float, rng: np.random.Generator) -> Tensor:
     """Gaussian blur, in place, with a deviation of up to 1.5 pixels."""
     chosen = np.flatnonzero(rng.random(len(images)) < probability)
     if not len(chosen):
         return images
-    deviations = rng.uniform(0.1, 1.5, (len(chosen), 1)).repeat(3, 0)
+    deviations, index = rng.uniform(0.1, 1.5, (len(chosen), 1)), _on(images, chosen)
     taps = np.exp(-0.5 * (np.arange(-BLUR_RADIUS, BLUR_RADIUS + 1) / deviations) ** 2)
-    kernels, index = _on(images, (taps / taps.sum(1, keepdims=True)).astype(np.float32)), _on(images, chosen)
-    planes = F.pad(images[index], (BLUR_RADIUS,) * 4, "replicate").flatten(0, 1)[None]
-    planes = F.conv2d(planes, kernels[:, None, None, :], groups=len(kernels))
-    planes = F.conv2d(planes, kernels[:, None, :, None], groups=len(kernels))
-    images[index] = planes.view(-1, *images.shape[1:])
+    images[index] = _filtered(images[index], taps / taps.sum(1, keepdims=True))
     return images
+
+
+def _filtered(images: Tensor, taps: np.ndarray) -> Tensor:
+    """Each image convolved with its own row of `taps` [B, K], across and then down."""
+    kernels = _on(images, taps.repeat(3, 0).astype(np.float32))
+    planes = F.pad(images, (taps.shape[1] // 2,) * 4, "replicate").flatten(0, 1)[None]
+    planes = F.conv2d(planes, kernels[:, None, None, :], groups=len(kernels))
+    return F.conv2d(planes, kernels[:, None, :, None], groups=len(kernels)).view(images.shape)
 
 
 def cut_out(views: AugmentedBatch, probability: float, rng: np.random.Generator) -> AugmentedBatch:

@@ -18,6 +18,7 @@ MAX_PLANTS = 200  # Of each class
 PLACES_TRIED = 12
 MAX_COVERED = 0.2  # Of either plant's box, where two overlap
 MAX_STRETCH = 0.15  # The logarithm of the factor
+SEEDLING_SIDE = 14  # Pixels
 MIN_GROUND = 30  # Pixels
 MAX_ALIKE = 0.15  # The share of the ground that has the plant's colour, over the share of its box that has
 
@@ -79,7 +80,9 @@ class Paster:
                 self.by_class[plant.class_index].append(plant)
         self.by_class = [plants for plants in self.by_class if plants]
 
-    def __call__(self, photos: PhotoBatch, rate: float, rng: np.random.Generator, rotate: float = 0) -> PhotoBatch:
+    def __call__(
+        self, photos: PhotoBatch, rate: float, rng: np.random.Generator, rotate: float = 0, shrink: float = 0
+    ) -> PhotoBatch:
         """With about `rate` plants tried in each photo, where there is room. Every class is as likely."""
         photos, parts = replace(photos, pixels=photos.pixels.clone()), [photos.targets]
         for index, count in enumerate(rng.poisson(rate if self.by_class else 0, len(photos.pixels))):
@@ -88,7 +91,7 @@ class Paster:
                 plants = self.by_class[rng.integers(len(self.by_class))]
                 plant = plants[rng.integers(len(plants))]
                 pixels = _transformed(
-                    _rotated(plant.pixels, rng) if rotate and rng.random() < rotate else plant.pixels, rng
+                    _rotated(plant.pixels, rng) if rotate and rng.random() < rotate else plant.pixels, shrink, rng
                 )
                 if (box := _free_place(pixels.shape[1::-1], window, taken, rng)) is not None:
                     place = photos.pixels[index, box[1] : box[3], box[0] : box[2]]
@@ -101,11 +104,18 @@ class Paster:
         return replace(photos, targets=Targets.concatenate(parts))
 
 
-def _transformed(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Turned, perhaps mirrored, and from half to 1.2 times the size."""
+def _transformed(pixels: np.ndarray, shrink: float, rng: np.random.Generator) -> np.ndarray:
+    """Turned, perhaps mirrored, and from half to 1.2 times the size, or with a probability of `shrink` smaller yet."""
     turned = np.rot90(pixels[:: rng.choice([-1, 1])], int(rng.integers(4)))
-    size = np.maximum(np.array(turned.shape[1::-1]) * rng.uniform(0.5, 1.2), 5).astype(int)
-    return cv2.resize(np.ascontiguousarray(turned), size.tolist(), interpolation=cv2.INTER_LINEAR)
+    size, zoom = np.array(turned.shape[1::-1]), rng.uniform(0.5, 1.2)
+    least = SEEDLING_SIDE / np.sqrt(size.prod())
+    is_shrunk = bool(shrink) and rng.random() < shrink and least < 0.5
+    if is_shrunk:
+        zoom = np.exp(rng.uniform(np.log(least), np.log(0.5)))
+    size = np.maximum(size * zoom, 5).astype(int).tolist()
+    return cv2.resize(
+        np.ascontiguousarray(turned), size, interpolation=cv2.INTER_AREA if is_shrunk else cv2.INTER_LINEAR
+    )
 
 
 def _rotated(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:

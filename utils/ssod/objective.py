@@ -35,6 +35,9 @@ class SemiSupervised(Supervised):
         )
         self.pseudo = PseudoLabeller(setup, self.settings, self.labelled_store, self.unlabelled)
         self.proposal_weight = self.settings.scout.weight * self.pseudo.scout_trust
+        self.burn_in_loader = self.labelled  # For a burn-in on labels alone
+        if self.settings.full_burn_in:
+            self.burn_in_loader = self.loader(self.labelled.store, setup.batch_size, "labelled")
         self.mixup = PseudoMixup(self.settings.mixpl.mixup_share)
         if self.settings.domain.enabled:
             self.extra["domain"] = DomainClassifier(self.student.head.widths).to(self.device)
@@ -75,18 +78,22 @@ class SemiSupervised(Supervised):
         phase, batch_size = self.phase(progress), self.setup.batch_size
         if phase == SEMI_SUPERVISED:
             return WITH_TEACHER * batch_size
-        return batch_size if phase == BURN_IN and self._burns_in_unlabelled else self.labelled_count(batch_size)
+        is_full = phase == BURN_IN and (self._burns_in_unlabelled or self.settings.full_burn_in)
+        return batch_size if is_full else self.labelled_count(batch_size)
 
     @property
     def _burns_in_unlabelled(self) -> bool:
         return bool(self.proposal_weight or self.settings.domain.enabled)
 
     def batch(self, step: int, progress: float) -> Batch:
-        labelled, phase = self.labelled_views(step), self.phase(progress)
+        phase = self.phase(progress)
+        if phase == LABELS_ONLY:
+            return self.labelled_batch(self.labelled, step, progress)
+        if phase == BURN_IN and not self._burns_in_unlabelled:
+            return self.labelled_batch(self.burn_in_loader, step, progress)
+        labelled = self.labelled_views(self.labelled, step)
         if phase == BURN_IN:
             views, groups, weights = self._burn_in_part(step)
-        elif phase == LABELS_ONLY:
-            views, groups, weights = [], [], []
         else:
             views, groups, weights = self._pseudo_labelled_part(step, progress, labelled)
         groups = [TargetGroup.labelled(self.labelled.count, labelled.targets), *groups]
@@ -94,8 +101,6 @@ class SemiSupervised(Supervised):
 
     def _burn_in_part(self, step: int) -> tuple[list[AugmentedBatch], list[TargetGroup], list[float]]:
         """Unlabelled photos get the labelled ones' augmentation, which so gives a domain classifier no clue."""
-        if not self._burns_in_unlabelled:
-            return [], [], []
         photos = self.pseudo.with_proposals(self.unlabelled.photos(step))
         views = self.augmented(photos, self.setup.recipe.augment, self.unlabelled.rng(step))
         if not self.proposal_weight:

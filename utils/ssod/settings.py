@@ -75,6 +75,7 @@ class SsodSettings:
     thresholds: ThresholdSettings
     domain: DomainSettings
     mixpl: MixSettings
+    full_burn_in: bool = False
     restart: bool = False
     labels_only_end: Share = 0
     scout: ScoutSettings = ScoutSettings()

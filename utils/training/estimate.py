@@ -49,7 +49,7 @@ class TimeEstimate:
 
     def seconds_left(self) -> float | None:
         """With the validations, and the baseline if one follows. None until a step has been timed."""
-        clock, batch_size = self.clock, self.options.batch_size
+        clock, batch_size = self.clock, self.objective.setup.batch_size
         if not self._recent or not clock.steps or self.options.minutes:
             return None
         seconds, work = np.sum(self._recent, 0)

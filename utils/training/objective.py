@@ -112,10 +112,12 @@ class Supervised:
 
     def batch(self, step: int, progress: float) -> Batch:
         """What the step learns from."""
-        views = self.labelled_views(step)
-        return self.collate(
-            [views], [TargetGroup.labelled(len(views.images), views.targets)], [1], step, self.mode(progress)
-        )
+        return self.labelled_batch(self.labelled, step, progress)
+
+    def labelled_batch(self, loader: BatchLoader, step: int, progress: float) -> Batch:
+        views = self.labelled_views(loader, step)
+        group, weight = TargetGroup.labelled(loader.count, views.targets), loader.count / self.labelled.count
+        return self.collate([views], [group], [weight], step, self.mode(progress))
 
     def mode(self, progress: float) -> StepMode:
         return StepMode(guide_attached=self.guidance.enabled and progress < self.guidance.attached)
@@ -151,14 +153,14 @@ class Supervised:
         self.stores.append(GridWindows(photos, loading, scaling) if scaling else PhotoStore(photos, loading))
         return self.stores[-1]
 
-    def labelled_views(self, step: int) -> AugmentedBatch:
-        return self.augmented(self.labelled.photos(step), self.setup.recipe.augment, self.labelled.rng(step))
+    def labelled_views(self, loader: BatchLoader, step: int) -> AugmentedBatch:
+        return self.augmented(loader.photos(step), self.setup.recipe.augment, loader.rng(step))
 
     def augmented(self, photos: PhotoBatch, settings: AugmentSettings, rng: np.random.Generator) -> AugmentedBatch:
         if self.setup.scaling:  # Among small plants, size is a cue: a larger one is often not what was labelled.
             settings = replace(settings, close_up=0)
         if settings.paste:
-            photos = self._paster(photos, settings.paste, rng, settings.paste_rotate)
+            photos = self._paster(photos, settings.paste, rng, settings.paste_rotate, settings.paste_shrink)
         return augment_batch(photos, mosaic_indexes(len(photos.pixels), rng), settings, rng)
 
     @cached_property

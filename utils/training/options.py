@@ -53,7 +53,10 @@ class TrainOptions:
         const=0,
     )
     window: int | None = option(
-        None, "train on square windows of this side, at the scale of --imgsz (default: to suit the plants)", type=SIDE
+        None,
+        "train on square windows of this side, cut at the scale of --imgsz. One of 70% of --imgsz or more holds the "
+        "whole photo, shrunk (default: to suit the plants)",
+        type=SIDE,
     )
     no_tile: bool = option(False, "learn from whole photos, though --weights learnt from tiles")
     steps: int | None = option(None, "length in optimiser steps (default: to suit the data)", type=COUNT)
@@ -61,9 +64,10 @@ class TrainOptions:
     minutes: float | None = option(
         None, "length in wall time, set-up and validation included", type=number(float, 0.01)
     )
-    batch_size: int = option(
-        16,
-        "images a step, half of them unlabelled in train_ssod.py; -1 fits the GPU's memory",
+    batch_size: int | None = option(
+        None,
+        "images a step, half of them unlabelled in train_ssod.py; -1 fits the GPU's memory (default: 16, or fewer for "
+        "large windows on a CPU)",
         "--batch",
         type=number(int, -1),
     )

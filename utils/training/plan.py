@@ -33,13 +33,14 @@ from weedling.utils.settings import parse_settings
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions, script_of
 from weedling.utils.training.recipe import Recipe, read_recipe
-from weedling.utils.training.sizing import STEP, TILE_INPUT, choose_sizing
+from weedling.utils.training.sizing import STEP, TILE_INPUT, WORTH_WINDOWS, choose_sizing
 from weedling.utils.training.starting_model import TIMM_WEIGHTS
 from weedling.utils.yamls import read_yaml
 
 DEMO = {"weights": "", "imgsz": 128, "labeled": "10%", "recipe": "demo"}
 YOLOV5_IMGSZ = 640  # In a checkpoint from elsewhere, this says nothing of the plants.
-USUAL_STEP_PIXELS = 16 * 256**2
+BATCH_SIZES = (16, 8, 4)  # The usual one, and those that a CPU takes for large windows
+USUAL_STEP_PIXELS = BATCH_SIZES[0] * 256**2
 BF16_SPEED = 2  # Of a CPU that has instructions for it, against FP32
 
 
@@ -76,8 +77,14 @@ class Plan:
         return min(self.options.window or self.options.imgsz, self.options.imgsz)
 
     @property
+    def batch_size(self) -> int:
+        """Once `with_length` has settled it."""
+        assert self.options.batch_size
+        return self.options.batch_size
+
+    @property
     def uses_windows(self) -> bool:
-        return bool(self.options.tile) or self.window != self.options.imgsz
+        return bool(self.options.tile) or self.window < WORTH_WINDOWS * (self.options.imgsz or 0)
 
     @property
     def windows_per_photo(self) -> float:
@@ -186,9 +193,14 @@ def _with_defaults(options: TrainOptions, start: Model | None, recipe: str) -> T
     return options
 
 
-def with_length(plan: Plan, method: type[Supervised], batch_size: int, device: torch.device) -> Plan:
+def with_length(plan: Plan, method: type[Supervised], batch_size: int | None, device: torch.device) -> Plan:
     """With its batch size settled, and with `steps`, unless it runs for `minutes`."""
-    options, length = replace(plan.options, batch_size=batch_size), plan.recipe.length
+    length = plan.recipe.length
+    is_capped = bool(plan.options.window and length.cpu_steps and device.type == "cpu")
+    image_work = (plan.window * max(plan.recipe.scales)) ** 2 / USUAL_STEP_PIXELS  # In usual steps
+    if batch_size is None:  # Fewer images a step, sooner than under half of the steps
+        batch_size = next((size for size in BATCH_SIZES if not is_capped or size * image_work <= 2), BATCH_SIZES[-1])
+    options = replace(plan.options, batch_size=batch_size)
     method.check(plan.split, batch_size)
     if options.steps or options.minutes:
         return replace(plan, options=options)
@@ -198,10 +210,9 @@ def with_length(plan: Plan, method: type[Supervised], batch_size: int, device: t
     if options.window:  # Small windows would make the recipe's epochs many times as long.
         epoch_steps = method.epoch_steps(plan.split, batch_size)
     steps = max(1, length.min_steps, min(math.ceil(length.epochs * epoch_steps), length.max_steps))
-    if options.window and length.cpu_steps and device.type == "cpu":
+    if is_capped:
         usual = length.cpu_steps * (1 if training_dtype(device, options.precision) == torch.float32 else BF16_SPEED)
-        pixels = batch_size * (plan.window * max(plan.recipe.scales)) ** 2
-        steps = min(steps, max(round(usual * USUAL_STEP_PIXELS / pixels), usual // 2))
+        steps = min(steps, max(round(usual / (batch_size * image_work)), usual // 2))
     return replace(plan, options=replace(options, steps=steps))
 
 

@@ -100,7 +100,7 @@ def start_run(
     check_plotting(options.noplots)
     plan = make_plan(options, method)
     model, batch_size = _starting_model(plan), options.batch_size
-    if batch_size < 0:
+    if batch_size and batch_size < 0:
         batch_size = ranks.WORLD * fitting_batch(
             model, _input_side(plan, model), device, training_dtype(device, options.precision)
         )
@@ -144,7 +144,7 @@ def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
         average.model,
         plan.split,
         plan.recipe,
-        options.batch_size,
+        plan.batch_size,
         options.seed,
         dtype,
         loading,
@@ -156,8 +156,8 @@ def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
     validations = min(options.epochs or 50, max(1, steps // 100), max(10, steps // 500))  # More would tell little.
     val_images = max(len(plan.split.val), 1) * plan.windows_per_photo
     if plan.uses_windows:  # Validation is on whole photos, which may each cost as much as several steps.
-        validations = max(1, min(validations, int(VALIDATION_SHARE * steps * options.batch_size / val_images)))
-    epoch_steps = plan.epoch_steps(run.method, options.batch_size)
+        validations = max(1, min(validations, int(VALIDATION_SHARE * steps * plan.batch_size / val_images)))
+    epoch_steps = plan.epoch_steps(run.method, plan.batch_size)
     doubtful = plan.dataset.own_split and len(plan.split.val) < summary.FEW_PHOTOS
     pacing = LoopSchedule(
         1 if options.noval else validations, epoch_steps, options.save_period, options.patience, doubtful
@@ -170,8 +170,7 @@ def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
 def _input_side(plan: Plan, model: Model) -> int:
     """Of a training image, in the network's input pixels."""
     step = model.stride // model.scale
-    side = min(step * math.ceil(plan.window / step), model.imgsz) if plan.uses_windows else model.imgsz
-    return side * model.scale
+    return min(step * math.ceil(plan.window / step), model.imgsz) * model.scale
 
 
 def _starting_model(plan: Plan) -> Model:

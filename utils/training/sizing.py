@@ -7,15 +7,15 @@ import numpy as np
 
 STEP = 32  # Sizes are multiples of this
 SMALL_SHARE, LARGE_SHARE = 0.2, 0.95  # The quantiles of the plants' sizes that count as small and large
-# The input pixels that a small plant should measure. Whole photos get fewer, since their scale sets a step's cost.
-SMALL_IN_WINDOWS, SMALL_IN_WHOLE = 18, 14
+SMALL_PIXELS = 18  # That a small plant should measure in the network's input
+SMALL_PIXELS_SHRUNK = 14  # And in training on whole photos, whose size sets a step's cost. Zooming makes up for it.
 WINDOW_MARGIN = 1.25  # A window's side over a large plant's long side
 MAX_ZOOM = 1.5  # Enlarging a photo further shows the network nothing more
 MIN_SIDE = 256
 MAX_WHOLE = 1280  # Larger inputs are detected in tiles
 TILE_INPUT = 640
 MIN_WINDOW, MAX_WINDOW = 192, 640
-WORTH_WINDOWS = 0.7  # Windows are used if their side is under this share of the photo's
+WORTH_WINDOWS = 0.7  # A window of under this share of the photo's side is cut from it. A larger one holds it, shrunk.
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,13 @@ def choose_sizing(plants: np.ndarray, photo_side: int, may_tile: bool, window: i
         wanted = max(photo_side * min(small_pixels / small, MAX_ZOOM), min(MIN_SIDE, photo_side), 2 * STEP)
         return STEP * round((wanted if may_tile else min(wanted, MAX_WHOLE)) / STEP)
 
-    side = side_for(SMALL_IN_WINDOWS)
+    side = side_for(SMALL_PIXELS)
     if window is None:
         window = STEP * math.ceil(WINDOW_MARGIN * large * side / photo_side / STEP)
         window = min(max(window, MIN_WINDOW), MAX_WINDOW)
         if window >= WORTH_WINDOWS * side:
-            window = side = side_for(SMALL_IN_WHOLE)
+            window = side_for(SMALL_PIXELS_SHRUNK)
+            side = min(side, STEP * math.floor(window / WORTH_WINDOWS / STEP))
     zoom = side / photo_side
     imgsz, tile = (side, None) if side <= MAX_WHOLE else (TILE_INPUT, round(TILE_INPUT / zoom))
     flags = f"--imgsz {imgsz}" + (f" --tile {tile}" if tile else "") + (f" --window {window}" if window < side else "")
