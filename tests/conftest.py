@@ -1,8 +1,9 @@
+import contextlib
 import os
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
+from filelock import FileLock, Timeout
 from hypothesis import settings
 from support import run, small_field
 
@@ -58,27 +59,45 @@ def hub():
         pytest.skip(str(error))
 
 
-def finished_run(project, script, flags, field):
-    with FileLock(project.with_suffix(".lock")):
-        if not (project / "exp" / "summary.json").exists():
-            run(script, f"{flags} --imgsz 96 --noval --noplots --device cpu --exist-ok", data=field, project=project)
-    return project / "exp"
+SHARED_RUNS = {
+    "trained": ("train", "--steps 300"),
+    "yolov5": ("train", "--recipe demo --weights '' --steps 400 --noautoanchor"),
+    "default": ("train_ssod", "--labeled 16 --steps 120"),
+}
+
+
+def finished_run(name, fixtures, field):
+    """While another worker makes this run, make one that is wanted later."""
+
+    def make(name, timeout):
+        project, (script, flags) = fixtures / name, SHARED_RUNS[name]
+        with FileLock(project.with_suffix(".lock"), timeout):
+            if not (project / "exp" / "summary.json").exists():
+                flags += " --imgsz 96 --noval --noplots --device cpu --exist-ok"
+                run(script, flags, data=field, project=project)
+        return project / "exp"
+
+    try:
+        return make(name, 1)
+    except Timeout:
+        with contextlib.suppress(Timeout):
+            make("yolov5", 0)
+        return make(name, -1)
 
 
 @pytest.fixture(scope="session")
 def trained(field, hub, fixtures):
     """A checkpoint of the default network and recipe that has learnt enough of `field` to find plants."""
-    return finished_run(fixtures / "trained", "train", "--steps 300", field) / "weights" / "best.pt"
+    return finished_run("trained", fixtures, field) / "weights" / "best.pt"
 
 
 @pytest.fixture(scope="session")
 def trained_yolov5(field, fixtures):
     """The same of YOLOv5n, for what only a network with anchors does."""
-    flags = "--recipe demo --weights '' --steps 400 --noautoanchor"
-    return finished_run(fixtures / "yolov5", "train", flags, field) / "weights" / "best.pt"
+    return finished_run("yolov5", fixtures, field) / "weights" / "best.pt"
 
 
 @pytest.fixture(scope="session")
 def by_default(field, hub, fixtures):
     """The folder of a short semi-supervised run with the default start and recipe."""
-    return finished_run(fixtures / "default", "train_ssod", "--labeled 16 --steps 120", field)
+    return finished_run("default", fixtures, field)

@@ -174,7 +174,7 @@ def narrow(cfg):
 def test_the_detectors_learn_the_drawn_field_and_export(field, cfg, steps):
     recipe = "{loss: {dynamic: {enabled: true}}, ssod: {burn_in: 0.8, labeller: {enabled: false}}}"
     files = {"cfg": write(Path("narrow.yaml"), narrow(cfg)), "recipe": write(Path("r.yaml"), recipe)}
-    summary = run("train_ssod", f"{SHORT} --labeled 32 --steps {steps}", data=field, weights="", **files)
+    summary = run("train_ssod", f"{SHORT} --labeled 32 --batch-size 8 --steps {steps}", data=field, weights="", **files)
     assert summary["pseudo_boxes"] > 0 and summary["last"]["AP50"] > 0.15
     assert run("val", "--noplots")["AP"] == pytest.approx(summary["AP"], abs=1e-4)
     weights = Path("runs/train/exp/weights/best.pt")
