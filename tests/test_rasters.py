@@ -429,7 +429,9 @@ def test_the_reported_mosaics_give_one_map(trained):
     assert plants and {"spray", "clean"} <= {cell["properties"]["status"] for cell in cells}
     assert mapped(trained, "world-file/field.tif") == (plants, cells)
     assert mapped(trained, "reflectance-above-1/glint.tif") == mapped(trained, "reflectance-above-1/plain.tif")
-    assert len(weedling.load(trained, tile=0)(FAULTS / "reflectance-above-1/glint.tif")) == len(plants)
+    assert len(weedling.load(trained, tile=0, thresholds="model")(FAULTS / "reflectance-above-1/glint.tif")) == len(
+        plants
+    )
     with pytest.raises(UserError, match="Green, Red, RedEdge, NIR"):
         mapped(trained, "not-rgb-bands/green_red_rededge_nir.tif")
 
