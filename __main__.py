@@ -5,7 +5,7 @@ import sys
 
 import weedling
 
-SCRIPTS = ("pick", "train_ssod", "train", "val", "detect", "export", "spray")
+SCRIPTS = ("pick", "train_ssod", "train", "val", "detect", "export", "spray", "pretrain")
 
 
 def main() -> None:

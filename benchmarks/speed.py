@@ -144,24 +144,22 @@ class Bench:
         show("val.py", self.run.ours("val", *common), self.run.peer("val", *common) if readable else None, floor)
 
     def step(self) -> None:
-        self._steps("--data", self.data, "--weights", self.coco, "--warm-up", 60, "--seconds", 1)
-
-    def gpu(self) -> None:
-        """YOLOv5s at 640 px, from random weights, with the photos in memory on both sides."""
-        self._steps("--cfg", "yolov5s", "--imgsz", 640, "--warm-up", 400, "--seconds", 0.6)
-        data = inputs.copy_dataset(self.dataset, self.scratch / "many", 100, copies=16)
-        common = ("--data", data, "--cfg", "yolov5s.yaml", "--weights", "", "--imgsz", 640, "--batch-size", 16)
-        flags = (*common, "--cache", "ram", "--noplots", *self.device)
-        few, many = (self.run.peer("train", *flags, "--epochs", epochs) for epochs in (1, 4))
-        first, second = (self.run.ours("train", *flags, "--epochs", epochs) for epochs in (1, 13))
-        peer = each(few, many, 3 * 1600) if few and many else None
-        show("train.py, YOLOv5s, 640 px, an image", each(first, second, 12 * 1600), peer)
-
-    def _steps(self, *arguments: object) -> None:
+        arguments = ("--data", self.data, "--weights", self.coco, "--warm-up", 60, "--seconds", 1)
         timing = self.run.python("-m", "benchmarks.steps", *arguments, *self.device)
         for case, rates in json.loads(timing.output.splitlines()[-1]).items():
             note = f"not replayed: {1000 / rates['eager']:.1f} ms" if "eager" in rates else ""
             show(f"a step: {case}", Timing(1 / rates["steps"]), floor=1 / rates["floor"], note=note)
+
+    def gpu(self) -> None:
+        """YOLOv5s at 640 px, from random weights, with the photos in memory on both sides."""
+        data = inputs.copy_dataset(self.dataset, self.scratch / "many", 100, copies=16)
+        common = ("--data", data, "--cfg", "yolov5s.yaml", "--weights", "", "--imgsz", 640, "--batch-size", 16)
+        flags = (*common, "--cache", "ram", "--noplots", *self.device)
+        few, many = (self.run.peer("train", *flags, "--epochs", epochs) for epochs in (1, 3))
+        first, second = (self.run.ours("train", *flags, "--epochs", epochs) for epochs in (1, 7))
+        peer = each(few, many, 2 * 1600) if few and many else None
+        show("train.py, YOLOv5s, 640 px, one epoch of 1,600 photos, with start-up", first, few)
+        show("train.py, YOLOv5s, 640 px, an image", each(first, second, 6 * 1600), peer)
 
     def large_training(self) -> None:
         def ours(data: Path) -> Timing:

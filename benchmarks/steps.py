@@ -19,6 +19,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from weedling.models.yolo import DEFAULT_CONFIG
 from weedling.utils.cli import COUNT, SIDE, option, run_script
 from weedling.utils.data.synthetic import write_field
 from weedling.utils.devices import autocast, describe, select_device
@@ -38,13 +39,17 @@ CASES = {  # The method, and what its recipe changes
     ),
     "semi-supervised": (SemiSupervised, "{extends: paper, ssod: {burn_in: 0}}"),
 }
+DEFAULT_CASES = {  # For the default network
+    "labels alone": (Supervised, "{extends: default}"),
+    "semi-supervised": (SemiSupervised, "{extends: default, ssod: {burn_in: 0}}"),
+}
 
 
 @dataclass(frozen=True)
 class Options:
     data: str = option("", "dataset YAML (default: a drawn field)")
     weights: str = option("", "starting weights (default: random ones, trained on the labels first)")
-    cfg: str = option("yolov5n", "model YAML")
+    cfg: str = option("yolov5n", "model YAML. weedling-n, with --weights timm, is timed with the default recipe")
     imgsz: int = option(256, "side in pixels", type=SIDE)
     batch_size: int = option(16, "images a step", type=COUNT)
     warm_up: int = option(150, "steps on the labels first, so that the teacher finds plants", type=COUNT)
@@ -59,7 +64,7 @@ def measure(options: Options) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         data = options.data or str(write_field(Path(scratch) / "field", 128, 2, (options.imgsz,) * 2))
         learnt = None
-        for case, (method, changes) in CASES.items():
+        for case, (method, changes) in (DEFAULT_CASES if options.cfg == DEFAULT_CONFIG else CASES).items():
             (recipe := Path(scratch) / "recipe.yaml").write_text(changes)
             training = TrainOptions(
                 data,
@@ -100,6 +105,7 @@ def _step(loop: Loop) -> None:
 def _rates(loop: Loop, seconds: float) -> dict[str, float]:
     objective, device = loop.objective, loop.objective.device
     taught = objective.unlabelled.count if isinstance(objective, SemiSupervised) else 0
+    views = len(objective.settings.teacher.zooms) if isinstance(objective, SemiSupervised) else 0
     count = objective.setup.batch_size + (isinstance(objective, SemiSupervised) and objective.settings.mixpl.mosaic)
     side = objective.setup.loading.side
     images = torch.rand(count, side, side, 3, device=device).to(objective.setup.dtype).permute(0, 3, 1, 2)
@@ -108,7 +114,8 @@ def _rates(loop: Loop, seconds: float) -> dict[str, float]:
         with autocast(device, objective.setup.dtype):
             if taught:
                 with torch.no_grad():
-                    loop.average.model.head(loop.average.model.features(images[:taught]))
+                    for _ in range(views):
+                        loop.average.model.head(loop.average.model.features(images[:taught]))
             total = loop.student.head(loop.student.features(images)).sum()
         total.backward()
         loop.student.zero_grad()

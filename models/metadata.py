@@ -53,6 +53,7 @@ class TrainingNotes:
     photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
     operating_point: OperatingPoint | None = None
     count_thresholds: Mapping[str, float] | None = None  # At which a class has as many boxes as labelled plants
+    is_start: bool = False  # Whether pretrain.py made it, for any field and any scale
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "TrainingNotes":
@@ -68,6 +69,7 @@ class TrainingNotes:
             photos=values.get("photos"),
             operating_point=OperatingPoint.from_dict(point) if (point := values.get("operating_point")) else None,
             count_thresholds=_scores(values.get("count_thresholds") or {}) or None,
+            is_start=bool(values.get("is_start")),
         )
 
     def to_dict(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from weedling.utils.imaging.letterbox import GREY
 
 LUMA = np.array([0.299, 0.587, 0.114])
 BLUR_RADIUS = 3
+MAX_SHADE = 0.65  # The share of the light that a shadow takes
 MAX_CLOSE_UP = 3  # The zoom
 NO_PHOTO = -1
 OUTSIDE = -1e4  # A coordinate that no photo reaches
@@ -41,6 +42,8 @@ class AugmentSettings:
     hsv_s: float = 0  # Multiply saturation, brightness and contrast by 1 ± these
     hsv_v: float = 0
     contrast: float = 0
+    cast: float = 0  # Multiply each of red, green and blue by 1 ± this
+    shadow: float = 0  # Probability of patches of shade
     sharpen: float = 0  # Amplify the finest detail by up to this, or soften it by up to half as much
     noise: float = 0  # The largest deviation of the noise that half of the views get, as a share of white
     grey: float = 0  # Probabilities
@@ -74,7 +77,8 @@ def augment_batch(
 
 def photometric_augment(views: AugmentedBatch, settings: AugmentSettings, rng: np.random.Generator) -> AugmentedBatch:
     """The augmentations that move nothing."""
-    images = add_noise(sharpen(views.images, settings.sharpen, rng), settings.noise, rng)
+    images = shade(views.images, settings.shadow, rng)
+    images = add_noise(sharpen(images, settings.sharpen, rng), settings.noise, rng)
     images = blur(colour_jitter(images, settings, rng), settings.blur, rng)
     return cut_out(AugmentedBatch(images, views.targets), settings.cutout, rng)
 
@@ -177,7 +181,7 @@ def mirror_photos(photos: PhotoBatch, mirror: np.ndarray) -> PhotoBatch:
 
 
 def colour_jitter(images: Tensor, settings: AugmentSettings, rng: np.random.Generator) -> Tensor:
-    """Hue, saturation, brightness, contrast and greying are all linear, so they make one matrix an image."""
+    """Hue, saturation, brightness, contrast, greying and casts are all linear, so they make one matrix an image."""
     count = len(images)
     spans = (settings.hsv_h, settings.hsv_s, settings.hsv_v, settings.contrast)
     hue, saturation, brightness, contrast = (span * rng.uniform(-1, 1, (count, 1, 1)) for span in spans)
@@ -185,9 +189,22 @@ def colour_jitter(images: Tensor, settings: AugmentSettings, rng: np.random.Gene
     angle, axis = 2 * np.pi * hue, np.cross(np.eye(3), np.full(3, 3**-0.5))
     turn = np.cos(angle) * np.eye(3) + np.sin(angle) * axis + (1 - np.cos(angle)) / 3
     matrix = (1 + brightness) * (1 + contrast) * (saturation * turn + (1 - saturation) * LUMA)
+    if settings.cast:
+        matrix = matrix * (1 + settings.cast * rng.uniform(-1, 1, (count, 3, 1)))
     lift = np.broadcast_to(-contrast * (1 + brightness) * GREY / 255, (count, 3, 1))
     affine = _on(images, np.concatenate([matrix, lift], 2).astype(np.float32))
     return (affine[..., :3].contiguous() @ images.flatten(2)).add_(affine[..., 3:]).clamp_(0, 1).view_as(images)
+
+
+def shade(images: Tensor, probability: float, rng: np.random.Generator) -> Tensor:
+    """Shadows with soft or hard edges, where a smooth random field is above 0."""
+    if not probability:
+        return images
+    count, cells = len(images), rng.integers(3, 10)
+    field = rng.standard_normal((count, 1, cells, cells)) * rng.uniform(2, 20, (count, 1, 1, 1))
+    depth = rng.uniform(0.2, MAX_SHADE, (count, 1, 1, 1)) * (rng.random((count, 1, 1, 1)) < probability)
+    shadows = F.interpolate(_on(images, field), images.shape[2:], mode="bilinear").sigmoid_()
+    return images * shadows.mul_(_on(images, -depth)).add_(1)
 
 
 def sharpen(images: Tensor, most: float, rng: np.random.Generator) -> Tensor:

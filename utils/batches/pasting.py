@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
-import torch
 
 from weedling.utils.batches.store import PhotoBatch, PhotoStore
 from weedling.utils.batches.targets import Source, Targets
@@ -49,7 +48,7 @@ def cut_out_plant(pixels: np.ndarray, ground: np.ndarray) -> np.ndarray | None:
 
 def _cutouts(photos: PhotoBatch, wanted: Callable[[int], bool]) -> Iterator[PlantCutout]:
     """The plants of one labelled photo that stand apart and can be cut out, while their class is `wanted`."""
-    pixels, targets = photos.pixels[0].cpu().numpy(), photos.targets
+    pixels, targets = photos.host_pixels()[0], photos.targets
     corners = targets.boxes.round().astype(int)
     unlabelled = np.zeros(pixels.shape[:2], bool)
     left, top, right, bottom = photos.windows[0].astype(int)
@@ -84,7 +83,7 @@ class Paster:
         self, photos: PhotoBatch, rate: float, rng: np.random.Generator, rotate: float = 0, shrink: float = 0
     ) -> PhotoBatch:
         """With about `rate` plants tried in each photo, where there is room. Every class is as likely."""
-        photos, parts = replace(photos, pixels=photos.pixels.clone()), [photos.targets]
+        canvas, parts = photos.host_pixels(), [photos.targets]
         for index, count in enumerate(rng.poisson(rate if self.by_class else 0, len(photos.pixels))):
             taken, window = photos.targets.boxes[photos.targets.image == index], photos.windows[index].astype(int)
             for _ in range(count):
@@ -94,14 +93,13 @@ class Paster:
                     _rotated(plant.pixels, rng) if rotate and rng.random() < rotate else plant.pixels, shrink, rng
                 )
                 if (box := _free_place(pixels.shape[1::-1], window, taken, rng)) is not None:
-                    place = photos.pixels[index, box[1] : box[3], box[0] : box[2]]
-                    colour, opacity = upload(pixels, place.device).float().split(3, 2)
-                    place.copy_(torch.lerp(place.float(), colour, opacity / 255))
+                    place, opacity = canvas[index, box[1] : box[3], box[0] : box[2]], pixels[..., 3] / np.float32(255)
+                    place[:] = cv2.blendLinear(place, pixels[..., :3], 1 - opacity, opacity)
                     taken = np.vstack([taken, box])
                     parts.append(
                         Targets.from_labels(np.array([index]), taken[-1:], np.array([plant.class_index]), Source.PASTED)
                     )
-        return replace(photos, targets=Targets.concatenate(parts))
+        return replace(photos, pixels=upload(canvas, photos.pixels.device), targets=Targets.concatenate(parts))
 
 
 def _transformed(pixels: np.ndarray, shrink: float, rng: np.random.Generator) -> np.ndarray:

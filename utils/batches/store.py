@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
@@ -34,6 +35,16 @@ class PhotoBatch:
     indexes: np.ndarray  # [P] in their store
     originals: list[LetterboxedImage | None]  # As they were decoded, on the host. None for one that can't be read
     mirrored: np.ndarray  # [P] whether `pixels` has since been mirrored left to right
+
+    def host_pixels(self) -> np.ndarray:
+        """A copy of `pixels`. A GPU is not asked for them, since that would wait for all its queued work."""
+        if self.pixels.is_cpu:
+            return self.pixels.numpy().copy()
+        copy = np.full(self.pixels.shape, GREY, np.uint8)
+        for place, (image, is_mirrored) in enumerate(zip(self.originals, self.mirrored, strict=True)):
+            if image:
+                copy[place] = cv2.flip(image.pixels, 1) if is_mirrored else image.pixels
+        return copy
 
 
 @dataclass(frozen=True)

@@ -57,17 +57,8 @@ class _WindowStore(PhotoStore):
         return LetterboxedImage(pixels, (left, top, left + width, top + height), (width, height))
 
     def _labels_in(self, photo: int, size: tuple[int, int], window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The boxes, as fractions of the window, and the classes of the plants that it shows."""
         labelled = self.photos[photo]
-        if not isinstance(labelled, LabelledPhoto):
-            return Sample().boxes, Sample().classes
-        whole = labelled.boxes * (size * 2)
-        visible = clipped(whole, window)
-        classes = np.where(
-            area(visible) < MIN_VISIBLE * np.minimum(area(whole), area(window)), IGNORE, labelled.classes
-        )
-        shown = area(visible) > 0
-        return (visible[shown] - np.tile(window[:2], 2)) / np.tile(sides(window), 2), classes[shown]
+        return labels_in(labelled, size, window) if isinstance(labelled, LabelledPhoto) else Sample()[1:]
 
 
 class RandomWindows(_WindowStore):
@@ -90,20 +81,9 @@ class RandomWindows(_WindowStore):
                 samples.append(Sample())
                 continue
             height, width = decoded[0].pixels.shape[:2]
-            window = self._place(self._labelled[photo], np.array([width, height]), rng)
+            window = place_window(self._labelled[photo], np.array([width, height]), self.side, self._class_weights, rng)
             samples.append(Sample(self._cut(decoded[0], window), *self._labels_in(photo, (width, height), window)))
         return samples
-
-    def _place(self, photo: LabelledPhoto, size: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        plants = np.flatnonzero(photo.classes != IGNORE)
-        if len(plants) and rng.random() < ON_A_PLANT:
-            weights = self._class_weights[photo.classes[plants]]
-            centre, extent = np.split(to_centred(photo.boxes[rng.choice(plants, p=weights / weights.sum())]), 2)
-            centre = centre * size + rng.uniform(-0.5, 0.5, 2) * (self.side - extent * size).clip(0)
-        else:
-            centre = rng.random(2) * size
-        corner = (centre - self.side / 2).clip(0, (size - self.side).clip(0)).round().astype(int)
-        return np.hstack([corner, np.minimum(corner + self.side, size)])
 
 
 class GridWindows(_WindowStore):
@@ -168,6 +148,30 @@ class GridWindows(_WindowStore):
             Sample(decoded[place], *self._labels_at(photo, place)) if decoded else Sample()
             for (photo, place), decoded in zip(places, self._decoded([photo for photo, _ in places]), strict=True)
         ]
+
+
+def labels_in(photo: LabelledPhoto, size: tuple[int, ...], window: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The boxes, as fractions of the window, and the classes of the plants that it shows of a photo of that size."""
+    whole = photo.boxes * (size * 2)
+    visible = clipped(whole, window)
+    classes = np.where(area(visible) < MIN_VISIBLE * np.minimum(area(whole), area(window)), IGNORE, photo.classes)
+    shown = area(visible) > 0
+    return (visible[shown] - np.tile(window[:2], 2)) / np.tile(sides(window), 2), classes[shown]
+
+
+def place_window(
+    photo: LabelledPhoto, size: np.ndarray, side: int, class_weights: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """A random window of a photo of that size. Half of them show a plant, which is drawn by its class's weight."""
+    plants = np.flatnonzero(photo.classes != IGNORE)
+    if len(plants) and rng.random() < ON_A_PLANT:
+        weights = class_weights[photo.classes[plants]]
+        centre, extent = np.split(to_centred(photo.boxes[rng.choice(plants, p=weights / weights.sum())]), 2)
+        centre = centre * size + rng.uniform(-0.5, 0.5, 2) * (side - extent * size).clip(0)
+    else:
+        centre = rng.random(2) * size
+    corner = (centre - side / 2).clip(0, (size - side).clip(0)).round().astype(int)
+    return np.hstack([corner, np.minimum(corner + side, size)])
 
 
 def _grid(size: tuple[int, int], side: int) -> np.ndarray:

@@ -15,9 +15,8 @@ from weedling.utils.inference.detections import Detections
 from weedling.utils.parallel import threaded_map
 from weedling.utils.picking.choosing import MAX_PLANTS, PlantEmbeddings, uncertainty_weights
 from weedling.utils.plants.embeddings import DEFAULT_MODEL, Embedder, box_embeddings
-from weedling.utils.plants.proposals import GreenMap, Segmentation
+from weedling.utils.plants.proposals import PATCHES, GreenMap
 
-PATCHES = Segmentation(share=0.3, margin=0.06, gap=3)
 WHOLE_PHOTO_WEIGHT = 0.05  # The weight of the whole photo's embedding. A green patch has up to 1.
 
 

@@ -31,6 +31,7 @@ class Segmentation:
 
 
 SEGMENTATIONS = [Segmentation(*values) for values in itertools.product((0.3, 0.5), (0.03, 0.06), (1, 3, 5, 9))]
+PATCHES = Segmentation(share=0.3, margin=0.06, gap=3)  # For photos that no segmentation has been fitted to
 
 
 class GreenMap:

@@ -79,11 +79,7 @@ class Supervised:
         if self.guidance.enabled:
             self.extra["guide"] = GuidanceHead(self.student).to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.stores: list[PhotoStore] = []
-        # The advisers and pasting read this. Training does too, unless it draws random windows.
-        self.labelled_store = training_store = self.fixed_store(setup.split.labeled)
-        if setup.scaling:
-            training_store = RandomWindows(setup.split.labeled, setup.loading, setup.scaling)
-            self.stores.append(training_store)
+        self.labelled_store, training_store = self.labelled_stores()
         self.labelled = self.loader(training_store, self.labelled_count(setup.batch_size), "labelled")
 
     @classmethod
@@ -146,6 +142,13 @@ class Supervised:
         if count % WORLD:
             raise UserError(f"--batch-size gives {count} {name} images a step, which {WORLD} processes can't share.")
         return BatchLoader(store, count // WORLD, self.setup.seed, name, (RANK, WORLD))
+
+    def labelled_stores(self) -> tuple[PhotoStore, PhotoStore]:
+        """The one that the advisers and pasting read, and the one that training does."""
+        fixed = self.fixed_store(self.setup.split.labeled)
+        if self.setup.scaling:
+            self.stores.append(RandomWindows(self.setup.split.labeled, self.setup.loading, self.setup.scaling))
+        return fixed, self.stores[-1]
 
     def fixed_store(self, photos: Sequence[LabelledPhoto] | Sequence[Path]) -> PhotoStore:
         """One whose images are the same every time: the whole photos, or a grid of windows."""

@@ -123,7 +123,7 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     if options.weights and options.weights != TIMM_WEIGHTS:
         options = replace(options, weights=str(find_weights(options.weights).absolute()))
         start = load_model(Path(options.weights or ""))
-    base_recipe = "finetune" if start else "default"
+    base_recipe = "finetune" if start and not start.notes.is_start else "default"
     options = _with_defaults(options, start, base_recipe)
     recipe = _recipe(options, method, base_recipe)
     if options.tile == 0:
@@ -174,7 +174,7 @@ def _with_defaults(options: TrainOptions, start: Model | None, recipe: str) -> T
     }
     if options.tile is not None:
         defaults["imgsz"] = TILE_INPUT
-    if start:
+    if start and not start.notes.is_start:
         if start.notes.tile or start.imgsz != YOLOV5_IMGSZ:
             defaults["imgsz"] = start.imgsz
         if options.imgsz is None:
