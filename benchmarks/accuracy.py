@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from benchmarks.starts import has_learnt_from, weights_in, with_unseen_start
 from benchmarks.suite import ALL, Field, read_suite, verdict
 from benchmarks.tables import ALONE, plot, tables
 from weedling.utils.cli import COUNT, INDEX, option, run_script
@@ -34,7 +35,7 @@ MAX_CROP_HIT = 0.05
 
 @dataclass(frozen=True)
 class Options:
-    suite: str = option("", "a YAML that lists fields, each with its `data`, `labeled` and `flags`")
+    suite: str = option("", "a YAML that lists fields, each with its `data`, `labeled`, `start` and `flags`")
     data: tuple[str, ...] = option((), "dataset YAMLs", nargs="+")
     labeled: tuple[str, ...] = option(
         (ALL,), "shares, counts, or list files with {fold} in their names; `all` is the YAML's own", nargs="+"
@@ -61,11 +62,14 @@ class Trial:
 
 
 def measure(options: Options) -> list[dict[str, Any]]:
-    project, fields = Path(options.project), _fields(options)
+    project, fields = Path(options.project), []
     earlier = json.loads(read_text(Path(options.against) / "results.json")) if options.against else None
-    for field in fields:
+    for field in _fields(options):
         dataset = open_dataset(field.data, "--download" in f"{options.flags} {field.flags}")
         refuse_inside(project, dataset.folders, "--project")
+        fields.append(with_unseen_start(field, dataset, options.flags))
+        if has_learnt_from(weights_in(options.alone_flags), dataset):
+            raise UserError(f"The start in --alone-flags learnt from {field.name}, so its score would be too high.")
     threads = {"OMP_NUM_THREADS": str(max(1, cores() // options.jobs))}
     results = list(threaded_map(lambda trial: _result(trial, threads), _trials(options, fields), options.jobs))
     write_atomic(project / "results.json", json.dumps(results, indent=1))

@@ -9,7 +9,7 @@ from weedling.utils.errors import UserError
 from weedling.utils.yamls import read_yaml
 
 ALL = "all"  # As an amount of labels: those that the dataset's YAML gives
-KEYS = ("data", "labeled", "flags")
+KEYS = ("data", "labeled", "start", "flags")
 NOISE = 1  # In AP. A field whose mean is lower by more than this has fallen.
 
 
@@ -19,15 +19,16 @@ class Field:
     data: str
     labeled: str = ALL  # A share, a count, or a list file with {fold} in its name
     flags: str = ""
+    start: str = ""  # One that was made without this field, to use in place of a start that learnt from it
 
 
 def read_suite(file: Path) -> list[Field]:
-    """Each field is a line `name: {data: ..., labeled: ..., flags: ...}`. Its paths are relative to the file."""
+    """Each field is a line `name: {data: ..., labeled: ..., ...}`. Its paths are relative to the file."""
     fields = []
     for name, entry in read_yaml(file, as_text=True).items():
         if not isinstance(entry, dict) or "data" not in entry or entry.keys() - set(KEYS):
-            raise UserError(f"{file}: `{name}` should hold `data`, and may hold `labeled` and `flags`.")
-        paths = {key: _beside(file, entry[key]) for key in ("data", "labeled") if key in entry}
+            raise UserError(f"{file}: `{name}` should hold `data`, and may hold `labeled`, `start` and `flags`.")
+        paths = {key: _beside(file, entry[key]) for key in ("data", "labeled", "start") if key in entry}
         fields.append(Field(name, **(entry | paths)))
     return fields
 

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from weedling.utils.batches.augment import (
+    MAX_SHADE,
     AugmentedBatch,
     AugmentSettings,
     add_noise,
@@ -17,6 +18,7 @@ from weedling.utils.batches.augment import (
     cut_out,
     mirror_photos,
     photometric_augment,
+    shade,
     sharpen,
 )
 from weedling.utils.batches.loader import ShuffledOrder, mosaic_indexes
@@ -224,3 +226,12 @@ def test_only_large_plants_are_shrunk_and_no_further_than_a_seedling():
         [len(_transformed(np.zeros((side, side, 4), np.uint8), 1, rng)) for _ in range(100)] for side in (200, 20)
     )
     assert SEEDLING_SIDE <= min(large) < 20 and max(large) <= 100 and min(small) >= 10 and max(small) > 20
+
+
+@given(seeds)
+def test_shadows_only_darken_and_a_cast_only_scales_the_channels(seed):
+    rng, images = np.random.default_rng(seed), torch.full((6, 3, 32, 32), 0.5)
+    shaded = shade(images, 1, rng)
+    assert 0.5 * (1 - MAX_SHADE) <= shaded.min() < 0.45 and shaded.max() <= 0.5 and shaded.std(1).max() < 1e-6
+    gains = colour_jitter(images, AugmentSettings(cast=0.2), rng) / 0.5
+    assert (gains - 1).abs().max() <= 0.2001 and gains.std((2, 3)).max() < 1e-6 and gains.std(1).max() > 0.01

@@ -9,6 +9,9 @@ from support import interrupted, run, write
 
 import weedling
 from weedling.models.checkpoint import load_model
+from weedling.utils.batches.augment import mirror_photos
+from weedling.utils.batches.store import LoadSettings, PhotoStore
+from weedling.utils.imaging.cache import photo_cache
 from weedling.utils.inference.cuda import Gpu
 from weedling.utils.training.cuda_graph import GraphedFunction
 
@@ -91,3 +94,10 @@ def test_an_engines_buffers_go_to_the_gpu_and_back():
         gpu.send("images", sent), gpu.receive("images", received)
         np.testing.assert_array_equal(received, sent)
     assert gpu.name == torch.cuda.get_device_name()
+
+
+def test_the_hosts_copy_of_a_mirrored_batch_is_the_gpus(field):
+    loading = LoadSettings(96, torch.device("cuda"), 1, photo_cache(on_disk=False))
+    photos = PhotoStore(sorted(field.parent.glob("images/val/*")), loading).load(np.arange(4))
+    photos = mirror_photos(photos, np.array([True, False, True, False]))
+    np.testing.assert_array_equal(photos.host_pixels(), photos.pixels.cpu().numpy())

@@ -30,7 +30,7 @@ from weedling.utils.training.schedule import RunClock
 from weedling.utils.training.starting_model import TIMM_WEIGHTS, starting_model
 from weedling.utils.yamls import read_yaml
 
-OPTIONS_FILE, RECIPE_FILE, START_FILE = "pretrain.yaml", "hyp.yaml", "start.pt"
+OPTIONS_FILE, RECIPE_FILE, START_FILE = "options.yaml", "hyp.yaml", "start.pt"
 DETECTION_SIDE = 416  # The start's --imgsz, when it detects with no training
 
 
@@ -75,7 +75,7 @@ def as_start(model: Model) -> Model:
 
 
 def _plan(options: PretrainOptions) -> tuple[Plan, PretrainOptions, frozenset[Path]]:
-    """Also the options with the datasets' own paths, and the folders that those are in."""
+    """Also the options with absolute paths, and the datasets' folders."""
     if not options.data:
         raise UserError("Give --data the YAMLs of the datasets to learn from.")
     recipe = parse_settings(PretrainingRecipe, *read_recipe(options.recipe, "pretrain"))
@@ -91,7 +91,8 @@ def _plan(options: PretrainOptions) -> tuple[Plan, PretrainOptions, frozenset[Pa
         noplots=options.noplots,
     )
     plan = Plan(training, recipe, replace(datasets[0], names=names), split)
-    options = replace(options, data=tuple(str(dataset.file) for dataset in datasets))
+    cfg = str(Path(options.cfg).absolute()) if Path(options.cfg).is_file() else options.cfg
+    options = replace(options, cfg=cfg, data=tuple(str(dataset.file) for dataset in datasets))
     return plan, options, frozenset().union(*(dataset.folders for dataset in datasets))
 
 
