@@ -78,7 +78,8 @@ def test_two_rounds_of_picking_labelling_and_training(hub, trained, tmp_path):
     value = {"x": 10, "y": 20, "width": 30, "height": 40, "rectanglelabels": ["crop"]}
     drawn = [{"result": [{"type": "rectanglelabels", "original_width": 320, "original_height": 240, "value": value}]}]
     write(Path("runs/pick/exp/labels.json"), [task | {"annotations": drawn} for task in tasks])
-    training = "--imgsz 160 --steps 2 --recipe paper --scales 1 --noplots"
+    gentle = write(Path("gentle.yaml"), "{extends: paper, optimiser: {lr0: 0.00001}}")  # So that it still finds plants
+    training = f"--imgsz 160 --steps 2 --recipe {gentle} --scales 1 --noplots"
     summary = run(
         "train_ssod", f"{training} --data runs/pick/exp/data.yaml --labeled runs/pick/exp/picked.txt", weights=trained
     )

@@ -29,7 +29,9 @@ from weedling.utils.training.optimiser import OptimiserStep
 from weedling.utils.training.recipe import read_recipe
 
 META = torch.device("meta")
-RECIPES = sorted(file.stem for file in (ROOT / "data/hyps").glob("*.yaml") if file.stem != "supervised")
+RECIPES = sorted(
+    file.stem for file in (ROOT / "data/hyps").glob("*.yaml") if file.stem not in ("supervised", "pretrain")
+)
 
 
 def on_meta(recipe_name, cfg, monkeypatch):

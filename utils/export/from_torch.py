@@ -102,9 +102,11 @@ def trace_onnx(
 def write_torchscript(
     model: Model, info: ModelInfo, weeds: Mapping[int, float], file: Path, weights_sha256: str
 ) -> None:
+    from torch.jit._trace import trace  # PyTorch 2.16 no longer has it as torch.jit.trace.
+
     metadata = info.metadata() | {"shape": [info.batch, 3, *info.shape], "source": weights_sha256}
     with _tracing(model, info, weeds) as (network, example):
-        traced = torch.jit.trace(network, example, check_trace=False)
+        traced = trace(network, example, check_trace=False)
         traced.save(str(file), _extra_files={"config.txt": json.dumps(metadata)})
 
 

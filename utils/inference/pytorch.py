@@ -44,11 +44,13 @@ class TorchScriptBackend:
     concurrency = 1
 
     def __init__(self, file: Path, device: str, half: bool) -> None:
+        from torch.jit._serialization import load  # PyTorch 2.16 no longer has it as torch.jit.load.
+
         self.device, extra = select_device(device), {"config.txt": ""}
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # TorchScript's deprecation
-                self.model = torch.jit.load(str(file), self.device, _extra_files=extra)
+                self.model = load(str(file), self.device, _extra_files=extra)
             self.info = ModelInfo.from_metadata(json.loads(extra["config.txt"]), file)
         except (RuntimeError, json.JSONDecodeError):
             raise UserError(f"{file} is damaged, or not a TorchScript model from export.py. Export it again.") from None

@@ -53,7 +53,7 @@ class GreenMap:
         disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (settings.gap, settings.gap))
         _, labels, stats, _ = cv2.connectedComponentsWithStats(cv2.morphologyEx(mask, cv2.MORPH_CLOSE, disc))
         origins, sizes, areas = stats[:, :2], stats[:, 2:4], stats[:, cv2.CC_STAT_AREA]
-        contrast = np.bincount(labels.ravel(), self.map.ravel(), len(stats)) / areas.clip(1) - self.soil
+        contrast = np.bincount(labels.ravel().astype(np.intp), self.map.ravel(), len(stats)) / areas.clip(1) - self.soil
         order = 1 + np.argsort(-areas[1:], kind="stable")[:MAX_COMPONENTS]
         order = order[areas[order] >= 4]
         corners = np.hstack([origins[order], origins[order] + sizes[order]]) / (mask.shape[::-1] * 2)
