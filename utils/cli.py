@@ -1,6 +1,7 @@
 """Fills a dataclass of options from a command line or from keywords, and runs a script. Imports nothing slow."""
 
 import argparse
+import atexit
 import ctypes
 import dataclasses
 import gc
@@ -142,6 +143,7 @@ def run_script(options: type[Options], job: Callable[[Options], object], about: 
         # A class name must not crash a console that lacks its letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     _keep_freed_memory()
+    atexit.register(_hide_leak_report)  # Registered first, so that it runs after the job's own handlers
     gc.set_threshold(100_000)  # The large imports make a million objects, and no garbage.
     try:
         job(parse(options, about))
@@ -153,6 +155,13 @@ def run_script(options: type[Options], job: Callable[[Options], object], about: 
         sys.exit(getattr(stop, "status", 130))
     finally:
         gc.freeze()  # Skips the collection at exit, which would scan all those objects.
+
+
+def _hide_leak_report() -> None:
+    """Triton, which PyTorch may import, would list the objects that `gc.freeze` kept, under the script's last lines."""
+    if "triton" in sys.modules:
+        sys.stderr.flush()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _keep_freed_memory() -> None:
