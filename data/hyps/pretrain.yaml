@@ -2,7 +2,7 @@
 extends: supervised
 
 optimiser: {name: Muon, lr0: 0.006, lrf: 0.03, momentum: 0.9, weight_decay: 0.05, warmup_steps: 100}
-pretrained: {rate: 0.25}
+pretrained: {rate: 0.3, frozen_stride: 2, frozen_depthwise: true}
 loss: {dynamic: {box: 6, cls: 1}}
 
 augment:
@@ -22,5 +22,3 @@ augment:
   grey: 0.03
   blur: 0.15
   cutout: 0
-
-distillation: {weight: 3, model: vit_small_patch14_dinov2.lvd142m}

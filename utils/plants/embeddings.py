@@ -107,37 +107,25 @@ class Embedder:
             return []
         pixels, windows = (np.stack(part) for part in zip(*photos, strict=True))
         images = torch.from_numpy(pixels).to(self.device).permute(0, 3, 1, 2) / 255
-        maps = patch_features(self._network, images, self.cells).half().cpu()
+        tokens = self._network.forward_features(normalised(images, self._network).to(training_dtype(self.device)))
+        maps = tokens[:, -(self.cells**2) :].unflatten(1, (self.cells, self.cells)).half().cpu()
         centres = np.arange(self.cells) + 0.5
         across, down = ((centres > windows[:, axis, None]) & (centres < windows[:, axis + 2, None]) for axis in (0, 1))
         return maps * torch.from_numpy(down[:, :, None, None] & across[:, None, :, None])
 
     @cached_property
     def _network(self) -> Any:
-        try:
-            return vision_transformer(self.name, self.cells, self.device)
-        except UserError as error:
-            raise UserError(
-                f"{error} To train without it, use a recipe with `ssod: {{labeller: {{enabled: false}}}}`."
-            ) from None
-
-
-def vision_transformer(name: str, cells: int, device: torch.device) -> Any:
-    """A pretrained one from timm, for square images of that many patches a side."""
-    with torch.random.fork_rng([]):  # Or whether its features were cached would change a run.
-        network = timm_model(name, pretrained=True, num_classes=0)
-    if not hasattr(network, "num_prefix_tokens") or not hasattr(network, "set_input_size"):
-        raise UserError(f"{name} is not a vision transformer, as {DEFAULT_MODEL} is.")
-    network.set_input_size((cells * network.patch_embed.patch_size[0],) * 2)
-    return network.eval().to(device, training_dtype(device))
-
-
-def patch_features(network: Any, images: Tensor, cells: int) -> Tensor:
-    """A `vision_transformer`'s features [B, cells, cells, D] of square RGB images from 0 to 1."""
-    if images.shape[2] != (side := cells * network.patch_embed.patch_size[0]):
-        images = F.interpolate(images, side, mode="bilinear")
-    tokens = network.forward_features(normalised(images, network).to(training_dtype(images.device)))
-    return tokens[:, -(cells**2) :].unflatten(1, (cells, cells))
+        with torch.random.fork_rng([]):  # Or whether the features were cached would change the run.
+            try:
+                network = timm_model(self.name, pretrained=True, num_classes=0)
+            except UserError as error:
+                raise UserError(
+                    f"{error} To train without it, use a recipe with `ssod: {{labeller: {{enabled: false}}}}`."
+                ) from None
+        if not hasattr(network, "num_prefix_tokens") or not hasattr(network, "set_input_size"):
+            raise UserError(f"{self.name} is not a vision transformer, as {DEFAULT_MODEL} is.")
+        network.set_input_size((self.cells * network.patch_embed.patch_size[0],) * 2)
+        return network.eval().to(self.device, training_dtype(self.device))
 
 
 def sample_by_name(photos: Sequence[Path], most: int) -> list[int]:

@@ -3,6 +3,7 @@
 import dataclasses
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import torch
 import yaml
@@ -11,27 +12,37 @@ from weedling.models.checkpoint import load_checkpoint, save_checkpoint
 from weedling.models.metadata import TrainingNotes
 from weedling.models.transfer import transfer
 from weedling.models.yolo import Model
+from weedling.utils.batches.store import PhotoStore
 from weedling.utils.console import command, say
 from weedling.utils.data.dataset import open_dataset
 from weedling.utils.data.records import ONE_CLASS
 from weedling.utils.devices import reusing_memory, select_device
 from weedling.utils.errors import UserError
 from weedling.utils.files import new_run_folder, write_atomic
-from weedling.utils.pretraining.objective import Pretraining, PretrainingRecipe
 from weedling.utils.pretraining.options import PretrainOptions
-from weedling.utils.pretraining.pool import pool
+from weedling.utils.pretraining.pool import FieldPhoto, pool
+from weedling.utils.pretraining.scenes import Scenes
 from weedling.utils.settings import parse_settings
 from weedling.utils.training.folder import locked
+from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import Plan
-from weedling.utils.training.recipe import read_recipe
+from weedling.utils.training.recipe import Recipe, read_recipe
 from weedling.utils.training.run import Run, build_loop
 from weedling.utils.training.schedule import RunClock
 from weedling.utils.training.starting_model import TIMM_WEIGHTS, starting_model
 from weedling.utils.yamls import read_yaml
 
 OPTIONS_FILE, RECIPE_FILE, START_FILE = "options.yaml", "hyp.yaml", "start.pt"
-DETECTION_SIDE = 416  # The start's --imgsz, when it detects with no training
+
+
+class Pretraining(Supervised):
+    """Labels alone, in scenes."""
+
+    def labelled_stores(self) -> tuple[PhotoStore, PhotoStore]:
+        scenes = Scenes(cast(list[FieldPhoto], self.setup.split.labeled), self.setup.loading)
+        self.stores.append(scenes)
+        return scenes, scenes
 
 
 def pretrain(options: PretrainOptions) -> Path:
@@ -67,8 +78,8 @@ def pretrain(options: PretrainOptions) -> Path:
 
 
 def as_start(model: Model) -> Model:
-    """With the one class `plant`, which objectness scores, and in half precision."""
-    start = Model(model.config, ONE_CLASS, model.scales, DETECTION_SIDE)
+    """With the one class `plant`, and in half precision. Its pyramid's coarse level is of the training size."""
+    start = Model(model.config, ONE_CLASS, model.scales, 2 * model.imgsz)
     transfer(model, start)
     start.notes = TrainingNotes(photos=model.notes.photos, is_start=True)
     return start.half()
@@ -78,7 +89,7 @@ def _plan(options: PretrainOptions) -> tuple[Plan, PretrainOptions, frozenset[Pa
     """Also the options with absolute paths, and the datasets' folders."""
     if not options.data:
         raise UserError("Give --data the YAMLs of the datasets to learn from.")
-    recipe = parse_settings(PretrainingRecipe, *read_recipe(options.recipe, "pretrain"))
+    recipe = parse_settings(Recipe, *read_recipe(options.recipe, "pretrain"))
     datasets = [open_dataset(name, options.download) for name in options.data]
     names, split = pool(datasets)
     training = TrainOptions(
