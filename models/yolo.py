@@ -8,8 +8,9 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
-from weedling.models import multiscale
+from weedling.models import multiscale, pyramid
 from weedling.models.backbones import HUB_PREFIX, Level, Timm
 from weedling.models.blocks import C3, SPPF, Add, Concat, Conv, CSPNeXt, Reach
 from weedling.models.head import Detect, Points
@@ -69,6 +70,7 @@ class Model(nn.Module):
         self.imgsz = imgsz
         self.notes = TrainingNotes()
         self.tiles_apart = False  # A backbone pass for each tile, for run-times that have no batch axis
+        self.coarse_head: Detect | None = None  # In a start that is fused for inference: for the pyramid's other level
         self.model = nn.ModuleList()
         self.sources: list[list[int]] = []
         self.inputs: list[LayerOutput] = []  # What each layer takes in.
@@ -91,11 +93,23 @@ class Model(nn.Module):
     @property
     def stride(self) -> int:
         """The input's sides must be multiples of this."""
-        return max(self.head.strides)
+        return max(self.head.strides) * (2 if self.notes.is_start else 1)
 
     def forward(self, images: Tensor) -> Tensor:
+        rows = self._rows(self.head, images)
+        if self.coarse_head is None:
+            return rows
+        return pyramid.merge(rows, self._rows(self.coarse_head, F.avg_pool2d(images, 2)))
+
+    def _rows(self, head: Detect, images: Tensor) -> Tensor:
         features = self.features(images)
-        return self.head.decode(self.head(features), features)
+        return head.decode(head(features), features)
+
+    def fix_shape(self, height: int, width: int) -> None:
+        """Take inputs of this size only."""
+        self.head.fix_shape(height, width)
+        if self.coarse_head is not None:
+            self.coarse_head.fix_shape(height // 2, width // 2)
 
     def features(self, images: Tensor) -> list[Tensor]:
         """The neck's outputs, finest first."""
@@ -134,6 +148,8 @@ class Model(nn.Module):
                 module.fuse()
         if self.notes.box_correction:
             model.head.correction = self.head.anchors.new_tensor([[self.notes.box_correction]])
+        if self.notes.is_start:
+            model.coarse_head = copy.deepcopy(model.head)
         return model.requires_grad_(False)
 
     def parameter_count(self) -> int:

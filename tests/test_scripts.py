@@ -9,17 +9,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, command, photo, run, shell, small_field, write
+from support import PHOTOS, ROOT, command, photo, run, shell, small_field, write
 
 import weedling
 from weedling.utils.errors import UserError
+from weedling.utils.imaging.decoding import write_image
 
 
-@pytest.mark.parametrize("script", ["pick", "train", "train_ssod", "val", "detect", "export"])
+@pytest.mark.parametrize("script", ["pick", "train", "train_ssod", "val", "detect", "export", "pretrain"])
 def test_help_imports_nothing_slow(script):
     python, *rest = command(script, "--help")
     result = subprocess.run([python, "-X", "importtime", *rest], capture_output=True, text=True)
-    assert result.returncode == 0 and "--weights" in result.stdout
+    assert result.returncode == 0 and "--device" in result.stdout
     assert not {"torch", "numpy", "cv2"} & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
 
 
@@ -158,5 +159,11 @@ def test_the_wheel_works_beside_a_users_own_utils_and_models(tmp_path):
     for arguments in (["-m", "weedling", "train_ssod", "--steps", "4", "--noplots"], ["-c", program]):
         environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
         result = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, env=environment)
-        assert result.returncode == 0, result.stderr
+        assert result.returncode == 0 and "leaked" not in result.stderr, result.stderr
     assert result.stdout == f"{tmp_path}/site/weedling/__init__.py (9, 9)\n"
+    write_image(Path("photo.jpg"), PHOTOS[0])
+    offline = "import runpy, socket; socket.socket.connect = socket.getaddrinfo = None\n"
+    offline += "runpy.run_module('weedling', run_name='__main__')"
+    detect = [sys.executable, "-c", offline, "detect", "--weights", "plants", "--source", "photo.jpg", "--save-txt"]
+    subprocess.run(detect, check=True, capture_output=True, env=environment | {"HF_HOME": str(tmp_path / "empty")})
+    assert Path("runs/detect/exp/labels/photo.txt").read_text().startswith("0 ")

@@ -114,7 +114,7 @@ def write_torchscript(
 def _tracing(model: Model, info: ModelInfo, weeds: Mapping[int, float]) -> Iterator[tuple[ExportWrapper, Tensor]]:
     network = ExportWrapper(model, info.layout, weeds).eval()
     if info.fixed:
-        network.model.head.fix_shape(*info.shape)
+        network.model.fix_shape(*info.shape)
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # That tracing is deprecated, and that it records Python values as constants
         yield network, torch.zeros(info.batch or 1, 3, *info.shape)

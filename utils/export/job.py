@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from weedling.models.releases import RELEASES, find_weights
+from weedling.models.releases import find_weights
 from weedling.utils.console import say, warn
 from weedling.utils.data.runs import chosen_weights
 from weedling.utils.errors import UserError
@@ -74,8 +74,8 @@ class ExportJob:
         self.from_onnx = self.file.suffix == ".onnx"
         if self.file.is_dir() or self.file.suffix in (".engine", ".torchscript", ".xml", ".param"):
             raise UserError(f"{self.file} can't be converted to another format. Give --weights a .pt or .onnx file.")
-        downloaded = weights.removesuffix(".pt") + ".pt" in RELEASES and not Path(weights).exists()
-        self.folder = Path(options.output or ("." if downloaded else self.file.parent)).expanduser()
+        is_named = self.file != Path(weights).expanduser()  # Then it lies in the package, or in the cache.
+        self.folder = Path(options.output or ("." if is_named else self.file.parent)).expanduser()
         onnx_info = graph.read_graph(self.file)[1] if self.from_onnx else None
         self.quantising = options.int8 and not (onnx_info and onnx_info.precision == "int8")
         self.weights_sha256 = sha256(self.file)

@@ -111,12 +111,21 @@ class AutoTilingDetector:
             else:
                 results = self._stream_whole(group)
             for found in results:
-                if self._warns_of_max_det and isinstance(found, Detections) and len(found.unsurveyed):
-                    self._report_once(
-                        f"WARNING: An image or tile reached the limit of {self.detector.nms.max_det} "
-                        "detections, so plants may be missing. Raise --max-det."
-                    )
+                if isinstance(found, Detections):
+                    self._warn_of_misses(found)
                 yield found
+
+    def _warn_of_misses(self, found: Detections) -> None:
+        if self._warns_of_max_det and len(found.unsurveyed):
+            self._report_once(
+                f"WARNING: An image or tile reached the limit of {self.detector.nms.max_det} "
+                "detections, so plants may be missing. Raise --max-det."
+            )
+        if self.policy.runs_whole and not found.tile and self.policy.size_ratio(found.size) > MAX_UNTILED_RATIO:
+            self._report_once(
+                f"WARNING: Photos are shrunk to {max(self.detector.shape)} px for this model, so their smallest "
+                "plants may be missed. Give --tile a side of about 20 such plants."
+            )
 
     def tiled_inference(self, mosaic: Orthomosaic) -> TiledInference:
         """A pass over the mosaic, yet to be run, at the scale chosen for it."""

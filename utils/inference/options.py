@@ -23,7 +23,11 @@ def name_or_number(text: str) -> int | str:
 
 @dataclass(frozen=True)
 class InferenceOptions:
-    weights: str | None = option(None, "checkpoint or exported model (default: the latest run's best.pt)", "--weight")
+    weights: str | None = option(
+        None,
+        "checkpoint, exported model, or `plants`, which needs no training (default: the latest run's best.pt)",
+        "--weight",
+    )
     imgsz: tuple[int, ...] | None = option(
         None, "one side, or height and width (default: the model's own)", "--img", "--img-size", type=SIDE, nargs="+"
     )

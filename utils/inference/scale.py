@@ -42,8 +42,12 @@ class TilePolicy:
         # The tile side that shows the network an image of the training resolution at the training scale
         self.native_side = round(self.training_side * min(detector.shape) / max(info.shape))
         self.is_user_set = tile is not None
-        self.is_fixed = self.is_user_set or info.notes.tiled  # Whether a photo's size plays no part in the choice
-        self.fixed_side = (tile or self.native_side) if self.is_fixed and tile is not False else None
+        # A start agrees with itself at every scale, so measuring the plants can't choose one for it.
+        self.runs_whole = info.notes.is_start and tile is None
+        # Whether a photo's size plays no part in the choice
+        self.is_fixed = self.is_user_set or info.notes.tiled or self.runs_whole
+        is_tiled = self.is_fixed and tile is not False and not self.runs_whole
+        self.fixed_side = (tile or self.native_side) if is_tiled else None
 
     def choose(self, size: Size, gsd: float | None, estimate: ScaleEstimate | None, is_mosaic: bool) -> TileChoice:
         gsd_side, native = self.side_from_gsd(gsd), self.native_side
@@ -55,7 +59,7 @@ class TilePolicy:
             side, reason = self.fixed_side, "as asked"
         elif gsd_side:
             side, reason = round(gsd_side), f"to match the training photos' {self.train_gsd:g} cm/px"
-        elif not is_mosaic and (self.fixed_side or self.size_ratio(size) <= MAX_UNTILED_RATIO):
+        elif not is_mosaic and (self.is_fixed or self.size_ratio(size) <= MAX_UNTILED_RATIO):
             side, reason = self.fixed_side, "as in training"
         elif (
             estimate

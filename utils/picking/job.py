@@ -4,10 +4,12 @@ import itertools
 import os
 import shutil
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from weedling.models.releases import PLANTS
 from weedling.utils.console import command, progress, say, warn
 from weedling.utils.data.duplicates import DistinctPhotos
 from weedling.utils.data.sources import is_video, list_media, output_names
@@ -57,7 +59,7 @@ class PickJob:
     """One round of picking: `prepare`, `choose`, then `save`."""
 
     def __init__(self, options: PickOptions) -> None:
-        self.options = options
+        self.options = replace(options, weights=None) if options.weights == PLANTS else options
         self.skipped: dict[Path, str] = {}
         self.frames: list[Path] = []  # Extracted from videos so far
         self.is_saved = False
@@ -96,7 +98,16 @@ class PickJob:
             predictions = with_auto_tiling(Detector(self.backend, None, CANDIDATE_NMS), None).stream(photos)
         plants, detections = embed_plants(photos, predictions, self.imgsz, self.options.device, self.skipped)
         chosen = _choose(photos, plants, len(labelled), val, self.options)
+        if self.options.weights is None:
+            detections = self._boxed_by_start({index: photos[index] for index in chosen})
         return [Picked(photos[i], detections[i][detections[i].scores >= MIN_TASK_SCORE]) for i in chosen]
+
+    def _boxed_by_start(self, photos: dict[int, Path]) -> dict[int, Detections]:
+        """The shipped start's boxes, for the user to name. In a task of one class they have their name already."""
+        start = Detector(open_backend(PLANTS, self.options.device), None, CANDIDATE_NMS)
+        names = self.names if len(self.names) == 1 else start.names
+        found = with_auto_tiling(start, None, report=lambda _: None)(list(photos.values()))
+        return {index: replace(each, names=names) for index, each in zip(photos, found, strict=True)}
 
     def save(self, picked: list[Picked]) -> None:
         folder = self.folder
@@ -107,11 +118,12 @@ class PickJob:
         roots = [self.frames_folder.parent, Path(os.path.commonpath({file.parent for file in self.files}))]
         project = Path(self.options.project).expanduser().absolute()
         document_root = project if folder.is_relative_to(project) else folder.parent
-        write_tasks(folder, picked, self.names, roots, document_root)
+        unnamed = tuple({label for item in picked for label in item.found.labels} - set(self.names))
+        write_tasks(folder, picked, (*self.names, *unnamed), roots, document_root)
         if self.earlier.labels is not None:
             write_dataset(folder, self.all_photos, self.earlier, self.names, self.crops)
         self.is_saved = True
-        self._say_next_steps(len(picked), document_root)
+        self._say_next_steps(picked, unnamed, document_root)
 
     def describe_kept(self) -> str:
         """What an interrupted round leaves behind."""
@@ -122,11 +134,13 @@ class PickJob:
             sentences.append(f"{len(self.frames)} video frames are kept in {self.frames_folder}.")
         return " ".join(sentences)
 
-    def _say_next_steps(self, count: int, document_root: Path) -> None:
+    def _say_next_steps(self, picked: list[Picked], unnamed: tuple[str, ...], document_root: Path) -> None:
         folder = self.folder
-        say(f"Picked {count} of {len(self.candidates)} photos to label. {folder / 'picked.jpg'} shows them.")
-        if self.backend:
+        say(f"Picked {len(picked)} of {len(self.candidates)} photos to label. {folder / 'picked.jpg'} shows them.")
+        if any(len(item.found.boxes) for item in picked):
             say("The boxes on them are model-labelled: correct them, and add the plants that the model missed.")
+        for label in unnamed:
+            say(f"Give every `{label}` box its class: {', '.join(self.names)}. Training refuses one that is left.")
         say(f"Label them with either tool, from the files in {folder} (docs/picking.md has the steps):")
         say("  CVAT: upload cvat_photos.zip, with the classes in cvat_labels.json and the boxes in cvat.xml.")
         say("  Label Studio: import label_studio.json, with label_studio.xml as the labelling interface.")

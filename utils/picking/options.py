@@ -10,7 +10,10 @@ class PickOptions:
     source: str | None = option(None, "photos and videos: a file, a folder, a list or a quoted pattern", required=True)
     count: int = option(50, "photos to choose", type=COUNT)
     weights: str | None = option(
-        None, "a model: choose where it is unsure or a class is rare, and draw its boxes", "--weight"
+        None,
+        "a model: choose where it is unsure or a class is rare, and draw its boxes (default: the boxes of "
+        "`plants`, for you to name; '' draws none)",
+        "--weight",
     )
     labeled: str | None = option(
         None, "list of the photos that have labels (default: those of the weights' run)", "--labelled"

@@ -23,7 +23,8 @@ class TrainOptions:
     fold: int = option(0, "which seeded draw of labelled photos", type=INDEX)
     weights: str | None = option(
         None,
-        "starting weights: a file, a YOLOv5 release's name, or '' for none (default: the backbone's, from timm)",
+        "starting weights: a file, `plants`, a YOLOv5 release's name, `timm` for the backbone's own, or '' for none "
+        "(default: timm)",
         "--weight",
     )
     cfg: str = option("", "model YAML, or timm/NAME for that backbone (default: that of --weights, or weedling-n)")
