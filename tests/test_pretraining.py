@@ -98,7 +98,8 @@ def test_a_mistake_leaves_no_run_behind(fields, hub, flags, cause):
 def test_training_from_a_start_chooses_its_own_scale_and_gives_an_ordinary_model(fields, start):
     run("train", "--steps 2 --noplots --device cpu", data=fields[2], weights=start)
     model = load_model(Path("runs/train/exp/weights/last.pt"))
-    assert model.imgsz > load_model(start).imgsz == 128 and len(model.names) == 3 and not model.notes.is_start
+    assert 192 >= model.imgsz > load_model(start).imgsz == 128
+    assert len(model.names) == 3 and not model.notes.is_start
     assert read_yaml(Path("runs/train/exp/hyp.yaml"))["optimiser"]["name"] == "Muon"
 
 

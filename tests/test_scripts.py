@@ -20,7 +20,7 @@ from weedling.utils.imaging.decoding import write_image
 def test_help_imports_nothing_slow(script):
     python, *rest = command(script, "--help")
     result = subprocess.run([python, "-X", "importtime", *rest], capture_output=True, text=True)
-    assert result.returncode == 0 and "--device" in result.stdout
+    assert result.returncode == 0 and ("--data" if script == "pretrain" else "--weights") in result.stdout
     assert not {"torch", "numpy", "cv2"} & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
 
 
