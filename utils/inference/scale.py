@@ -44,10 +44,10 @@ class TilePolicy:
         self.is_user_set = tile is not None
         # A start agrees with itself at every scale, so measuring the plants can't choose one for it.
         self.runs_whole = info.notes.is_start and tile is None
-        # Whether a photo's size plays no part in the choice
-        self.is_fixed = self.is_user_set or info.notes.tiled or self.runs_whole
-        is_tiled = self.is_fixed and tile is not False and not self.runs_whole
+        is_tiled = tile is not False and (self.is_user_set or info.notes.tiled)
         self.fixed_side = (tile or self.native_side) if is_tiled else None
+        # Whether a photo's size plays no part in the choice
+        self.is_fixed = self.is_user_set or is_tiled or self.runs_whole
 
     def choose(self, size: Size, gsd: float | None, estimate: ScaleEstimate | None, is_mosaic: bool) -> TileChoice:
         gsd_side, native = self.side_from_gsd(gsd), self.native_side
