@@ -49,6 +49,7 @@ class TrainingNotes:
     plant_sizes: tuple[float, ...] | None = None  # Percentiles 10, 50 and 90 of sqrt(box area), in `tile`'s pixels
     window: int | None = None  # The side of its training windows at the base scale, if it had any
     box_correction: tuple[float, ...] | None = None  # Input pixels to add to a box's x, y, width and height
+    box_voting: bool = False  # Whether NMS gives each box the mean of the predictions that agree with it
     # Fingerprints of its training and validation photos: see utils/data/splits/photo_sets.py
     photos: Mapping[str, str] | None = field(default=None, repr=False, compare=False)
     operating_point: OperatingPoint | None = None
@@ -66,6 +67,7 @@ class TrainingNotes:
             plant_sizes=sizes if len(sizes) == 3 and sizes[1] > 0 else None,
             window=int(values.get("window") or 0) or None,
             box_correction=correction if len(correction) == 4 else None,
+            box_voting=bool(values.get("box_voting")),
             photos=values.get("photos"),
             operating_point=OperatingPoint.from_dict(point) if (point := values.get("operating_point")) else None,
             count_thresholds=_scores(values.get("count_thresholds") or {}) or None,

@@ -15,7 +15,7 @@ from torchvision.ops import batched_nms
 
 from weedling.models.yolo import Model, read_config
 from weedling.utils.batches.store import LoadSettings
-from weedling.utils.boxes import IGNORE, to_centred, to_corners
+from weedling.utils.boxes import IGNORE, iou, to_centred, to_corners
 from weedling.utils.data.records import LabelledPhoto
 from weedling.utils.evaluation.metrics import Evaluation
 from weedling.utils.imaging.cache import photo_cache
@@ -92,14 +92,42 @@ def test_no_detections_score_zero():
 
 
 @given(st.integers(0, 10**6), st.sampled_from([3, 40, 1000]), st.booleans(), st.sampled_from([0.05, 0.45, 0.7]))
-def test_suppression_is_torchvisions(seed, most, agnostic, iou):
+def test_suppression_is_torchvisions(seed, most, agnostic, overlap):
     rng = np.random.default_rng(seed)
     rows = np.hstack([rng.uniform(10, 90, (600, 4)), rng.random((600, 4))]).astype(np.float32)
     scores, classes = torch.tensor(rows[:, 4:5] * rows[:, 5:]).max(1)
-    kept = batched_nms(torch.tensor(to_corners(rows[:, :4])), scores, classes * (not agnostic), iou)
+    kept = batched_nms(torch.tensor(to_corners(rows[:, :4])), scores, classes * (not agnostic), overlap)
     kept = kept[scores[kept] > 0.1][:most].numpy()
-    found = np.column_stack(non_max_suppression(Predictions(rows), NmsSettings(0.1, iou, most, agnostic)))
+    found = np.column_stack(non_max_suppression(Predictions(rows), NmsSettings(0.1, overlap, most, agnostic)))
     np.testing.assert_array_equal(found, np.c_[to_corners(rows[kept, :4]), scores[kept], classes[kept]])
+
+
+def test_a_voted_box_is_the_weighted_mean_of_the_predictions_that_agree_with_it():
+    rows = np.array(
+        [
+            [50, 50, 40, 40, 0.8, 1, 0],
+            [55, 50, 40, 45, 0.6, 1, 0],
+            [45, 50, 40, 40, 0.3, 1, 0],  # Too weak
+            [45, 50, 40, 40, 0.7, 0, 1],  # Of another class
+            [50, 65, 40, 40, 0.7, 1, 0],  # Too far
+        ]
+    )
+    boxes, scores, _ = non_max_suppression(Predictions(rows), NmsSettings(0.75), box_voting=True)
+    np.testing.assert_allclose(np.c_[to_centred(boxes), scores], [[51.8, 50, 40, 41.8, 0.8]], rtol=1e-6)
+
+
+@given(st.integers(0, 10**6), st.floats(0, 0.6))
+def test_box_voting_is_the_same_as_over_all_pairs_at_any_threshold(seed, threshold):
+    rng = np.random.default_rng(seed)
+    rows = np.hstack([rng.uniform(10, 60, (400, 4)), rng.random((400, 3))]).astype(np.float32)
+    every, settings = Predictions(rows), NmsSettings(threshold)
+    boxes, scores, classes = non_max_suppression(every, settings)
+    voters, own = to_corners(every.boxes), every.confidences.max(1)
+    agrees = (iou(boxes, voters) > 0.7) & (own > scores[:, None] / 2)
+    weights = own**2 * agrees * (every.class_scores.argmax(1) == classes[:, None])
+    voted = non_max_suppression(every, settings, box_voting=True)
+    np.testing.assert_allclose(voted[0], weights @ voters / weights.sum(1, keepdims=True), atol=1e-3)
+    np.testing.assert_array_equal(voted[1:], (scores, classes))
 
 
 def grid(count, size):

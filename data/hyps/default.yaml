@@ -12,6 +12,7 @@ pretrained: {rate: 0.6, frozen_stride: 2, frozen_depthwise: true}
 loss: {cls: 2, dynamic: {box: 6, cls: 2}}
 ema: {window: 0.15}
 calibrate_boxes: true
+box_voting: true
 
 # Colour augmentation is weaker than in the paper, because colour is the easiest cue for a new detector to learn.
 augment: &strong

@@ -7,6 +7,8 @@ length: {epochs: 60, min_steps: 1500, max_steps: 100000, cpu_steps: 1200}
 
 # If true, a constant that is fitted to the labelled photos is added to the model's boxes.
 calibrate_boxes: false
+# If true, each box that NMS keeps becomes the mean of the predictions that agree with it, whenever the model is run.
+box_voting: false
 
 optimiser:
   name: SGD # Or Adam, AdamW or Muon

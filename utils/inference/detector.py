@@ -112,7 +112,7 @@ class Detector:
             items = list(group)
             outputs = predict(self.backend, np.stack([item.pixels for item in items]))
             detections += [
-                postprocess(rows, item, self.names, self.nms) for item, rows in zip(items, outputs, strict=True)
+                postprocess(rows, item, self.backend.info, self.nms) for item, rows in zip(items, outputs, strict=True)
             ]
         return detections
 
@@ -132,10 +132,10 @@ def detect_all(stream: Callable[[Iterable[object]], Iterator[Detections | UserEr
     return results if many else results[0]
 
 
-def postprocess(rows: np.ndarray, item: LetterboxedImage, names: tuple[str, ...], nms: NmsSettings) -> Detections:
+def postprocess(rows: np.ndarray, item: LetterboxedImage, info: ModelInfo, nms: NmsSettings) -> Detections:
     """The network's rows [priors, 5 + C] for a letterboxed photo, as detections in the photo."""
-    boxes, scores, classes = non_max_suppression(Predictions(rows), nms)
+    boxes, scores, classes = non_max_suppression(Predictions(rows), nms, info.notes.box_voting)
     boxes = item.to_photo(boxes)
     unsurveyed = np.array([(0, 0, *item.size)] if len(boxes) >= nms.max_det else [], int).reshape(-1, 4)
-    detections = Detections(boxes, scores, classes, names, item.size, unsurveyed=unsurveyed)
+    detections = Detections(boxes, scores, classes, info.names, item.size, unsurveyed=unsurveyed)
     return detections[area(boxes) > 0]

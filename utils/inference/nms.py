@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from weedling.utils.boxes import area, clipped, to_corners
+from weedling.utils.boxes import area, clipped, paired_iou, to_corners
 from weedling.utils.joining import pairs_in_range
 from weedling.utils.predictions import Predictions
 
 NESTED_BLOCK = 1024  # Boxes whose contents are looked at together
+VOTER_IOU, VOTER_SCORE = 0.7, 0.5  # A prediction votes on a box from this overlap, and this share of its score.
 
 
 @dataclass(frozen=True)
@@ -27,16 +28,40 @@ VALIDATION = NmsSettings(conf_thres=0.001, iou_thres=0.6, max_det=300)
 
 
 def non_max_suppression(
-    predicted: Predictions[np.ndarray], settings: NmsSettings
+    predicted: Predictions[np.ndarray], settings: NmsSettings, box_voting: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One image's predictions to boxes [N, 4] as corners, scores and classes, best first.
 
     A box has one class, its likeliest, and its score is that class's probability times objectness.
     """
-    candidates = predicted[predicted.objectness > settings.conf_thres]
+    candidates = predicted[predicted.objectness > settings.conf_thres * (VOTER_SCORE if box_voting else 1)]
     kept = candidates[nms_indexes(candidates, settings)]
-    scores = kept.objectness * kept.class_scores.max(1)
-    return to_corners(kept.boxes).astype(np.float32), scores.astype(np.float32), kept.class_scores.argmax(1)
+    boxes = _voted_boxes(kept, candidates) if box_voting and len(kept) else to_corners(kept.boxes)
+    return boxes.astype(np.float32), _scores(kept).astype(np.float32), kept.class_scores.argmax(1)
+
+
+def _scores(predicted: Predictions[np.ndarray]) -> np.ndarray:
+    return predicted.objectness * predicted.class_scores.max(1)
+
+
+def _voted_boxes(kept: Predictions[np.ndarray], candidates: Predictions[np.ndarray]) -> np.ndarray:
+    """Each kept box as the mean of the candidates of its class that agree with it, weighted by their squared scores.
+
+    Who votes depends on the box's own score alone, so a box is the same at any confidence threshold.
+    """
+    voters = candidates[np.argsort(candidates.boxes[:, 0], kind="stable")]
+    boxes, voter_boxes, voter_scores = to_corners(kept.boxes), to_corners(voters.boxes), _scores(voters)
+    x, y, reach = *kept.boxes[:, :2].T, kept.boxes[:, 2:] * (1 / VOTER_IOU - 1) / 2  # Of a voter's centre
+    box, voter = pairs_in_range(x - reach[:, 0], x + reach[:, 0], voters.boxes[:, 0])
+    near = np.abs(voters.boxes[voter, 1] - y[box]) <= reach[box, 1]
+    near &= voter_scores[voter] > VOTER_SCORE * _scores(kept)[box]
+    box, voter = box[near], voter[near]
+    agrees = paired_iou(boxes[box], voter_boxes[voter]) > VOTER_IOU
+    agrees &= kept.class_scores.argmax(1)[box] == voters.class_scores.argmax(1)[voter]
+    box, voter = box[agrees], voter[agrees]
+    weights, shifts = voter_scores[voter].astype(float) ** 2, np.zeros(boxes.shape)
+    np.add.at(shifts, box, weights[:, None] * (voter_boxes[voter] - boxes[box]))
+    return boxes + shifts / np.maximum(np.bincount(box, weights, len(boxes)), 1e-30)[:, None]
 
 
 def nms_indexes(predicted: Predictions[np.ndarray], settings: NmsSettings) -> np.ndarray:

@@ -57,7 +57,7 @@ def _matched_boxes(model: Model, labelled: PhotoStore) -> tuple[np.ndarray, np.n
             if (image := batch.originals[place]) is None:
                 continue
             whole_input = replace(image, window=(0, 0, side, side), size=(side, side))
-            found = postprocess(rows, whole_input, model.names, NMS)
+            found = postprocess(rows, whole_input, backend.info, NMS)
             targets = batch.targets[batch.targets.image == place]
             record = LabelledPhoto(labelled.file(indexes[place]), targets.boxes / side, targets.classes)
             (label,) = match(record, found, np.array([MATCH_IOU]), by_class=False)

@@ -105,6 +105,7 @@ class Plan:
             crops=self.crops,
             plant_sizes=tuple(np.percentile(sizes, (10, 50, 90)).round(1).tolist()) if len(sizes) else None,
             window=self.window if self.uses_windows else None,
+            box_voting=self.recipe.box_voting,
             photos=self.split.photos.note(),
         )
 

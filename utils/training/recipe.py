@@ -93,6 +93,7 @@ class Recipe:
     augment: AugmentSettings
     pretrained: PretrainedSettings = dataclasses.field(default=PretrainedSettings(), kw_only=True)
     calibrate_boxes: bool = dataclasses.field(default=False, kw_only=True)
+    box_voting: bool = dataclasses.field(default=False, kw_only=True)
 
 
 def read_recipe(name: str, base: str) -> tuple[dict[str, Any], Path]:

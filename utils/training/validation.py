@@ -10,7 +10,7 @@ from weedling.utils.batches.store import PhotoStore
 from weedling.utils.errors import UserError
 from weedling.utils.evaluation.metrics import Evaluation, validation_nms
 from weedling.utils.inference.detector import Detector, postprocess
-from weedling.utils.inference.pytorch import TorchBackend
+from weedling.utils.inference.pytorch import TorchBackend, model_info
 from weedling.utils.inference.tiling import TiledDetector
 from weedling.utils.training.criteria import build_criterion
 from weedling.utils.training.loss_targets import TargetGroup
@@ -63,6 +63,6 @@ class Validator:
             ):
                 if item:
                     records.append(self.records[index])
-                    detections.append(postprocess(rows, item, model.names, self.nms))
+                    detections.append(postprocess(rows, item, model_info(model), self.nms))
         means = {key: float(value) for key, value in named_terms("val/", torch.stack(losses).mean(0)).items()}
         return Evaluation(model.names, records, detections), means
