@@ -119,7 +119,7 @@ def test_plots_and_cover_are_counted_while_the_map_follows_the_spraying_point(
     folder = run("detect", f"{MAP} --no-tile --save-cover {flags}", source=source, plots=plots)
     (plot,), cover = table(folder / "plots.csv"), table(folder / "cover.csv")
     assert [plot["maize_count"], plot["weed_count"]] == [row["count"] for row in cover] == [str(maize), str(weeds)]
-    leaves = (24**2 + 16**2 + 8**2 * (weeds == 3)) / 128**2  # Cover is of the boxes above 0.25.
+    leaves = (24**2 + 16**2 + 8**2) / 128**2  # Cover is of the boxes above 0.1.
     assert [float(plot["weed_cover"]), float(cover[1]["cover"])] == pytest.approx([leaves] * 2, rel=0.01)
     points = [json.loads((folder / f"{name}.geojson").read_text())["features"] for name in ("counted", "detections")]
     assert list(map(len, points)) == [maize + weeds, 3] and statuses_at(folder, on_ground((0.14, 0.14))) == ["spray"]
@@ -135,6 +135,18 @@ def test_a_flights_plots_are_counted_too(model, tmp_path, counting, counted):
     found = [json.loads((folder / f"{name}.geojson").read_text())["features"] for name in ("counted", "detections")]
     assert [sorted(each["properties"]["name"] for each in points) for points in found] == [counted, ["weed"] * 3]
     assert table(folder / "plots.csv")[0]["weed_count"] == str(counted.count("weed"))
+
+
+def test_a_flights_cover_is_the_mean_of_its_looks(model, tmp_path):
+    """Four photos show two weeds' places, and one of the weeds is found in only one of them."""
+    model(operating_point=SPRAYING)
+    for number in range(4):
+        x, extra = 168 - 10 * number, [(60, 120, 80, 140, 1)] * (number == 2)
+        shot(tmp_path / f"in/{number}.jpg", scene(SIZE, (x, 36, x + 30, 66, 1), *extra), (0.1 * number, 0))
+    corners = PLANE.to_degrees(0.8 * np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1)])).tolist()
+    plots = write(tmp_path / "p.json", {"type": "Polygon", "coordinates": [corners]})
+    (plot,) = table(run("detect", f"{MAP} --no-tile", source=tmp_path / "in", plots=plots) / "plots.csv")
+    assert float(plot["weed_cover"]) == pytest.approx((0.3**2 + 0.2**2 / 4) / 1.6**2, rel=0.04)
 
 
 def test_tracks_are_counted_and_plain_detection_is_not(model, tmp_path):

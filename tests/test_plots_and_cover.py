@@ -96,13 +96,20 @@ def test_patchy_turf_and_grey_photos_have_no_cover_but_a_weak_box_on_soil_has_no
     np.testing.assert_array_equal(covers, [0, 0, np.nan, np.nan])
 
 
-def test_a_leaf_in_two_boxes_counts_once_and_for_the_smaller():
+@pytest.mark.parametrize(("score", "claim"), [(1, 4**0.75), (0.1, 0.01 * 4**0.75)])
+def test_a_leaf_in_two_boxes_counts_once_and_mostly_for_the_smaller_or_surer(score, claim):
     pixels, boxes = scene((100, 100), (0, 0, 50, 50, 1)), np.array([(0, 0, 60, 60), (40, 40, 70, 70)], np.float32)
-    found = Detections(boxes, np.ones(2), np.arange(2), ("maize", "weed"), (100, 100))
-    half = cv2.resize(pixels, (50, 50), interpolation=cv2.INTER_AREA)
+    found = Detections(boxes, np.array([1, score]), np.arange(2), ("maize", "weed"), (100, 100))
+    half, weed = cv2.resize(pixels, (50, 50), interpolation=cv2.INTER_AREA), 100 * claim / (1 + claim)
     for each in (pixels, half):
         leaves = measure_leaves(DecodedCanvas(DecodedImage(each, (100, 100))), found)
-        assert leaves.areas.tolist() == [2400, 100] and leaves.cover.tolist() == [0.24, 0.01]
+        np.testing.assert_allclose([leaves.areas, 100**2 * leaves.cover], [[2500 - weed, weed]] * 2, rtol=1e-5)
+
+
+def test_a_weak_box_over_the_whole_photo_does_not_hide_that_it_is_turf():
+    turf = np.full((100, 100, 3), (70, 130, 50), np.uint8)
+    found = Detections(np.array([(0, 0, 100, 100)], np.float32), np.array([0.12]), np.array([0]), ("weed",), (100, 100))
+    assert np.isnan(measure_leaves(DecodedCanvas(DecodedImage(turf, (100, 100))), found).cover).all()
 
 
 def test_cover_has_a_videos_frames_and_a_mosaics_valid_ground(tmp_path):

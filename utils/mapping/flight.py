@@ -1,7 +1,7 @@
 """Photos whose cameras are known: each plant's own place, once, however many of them show it."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,7 +17,7 @@ from weedling.utils.inference.detections import Detections
 from weedling.utils.inference.results import ImageResult
 from weedling.utils.mapping.alignment import Placement, align
 from weedling.utils.mapping.located import Located, box_corners, leaf_areas
-from weedling.utils.mapping.sightings import Sightings, merge
+from weedling.utils.mapping.sightings import Sightings, merge, share_leaves
 from weedling.utils.mapping.ties import Landmarks, find_landmarks, thumbnail
 
 EDGE = 0.004  # Of a photo's long side. A box this near its edge may be cut by it.
@@ -79,10 +79,10 @@ def _without_strays(groups: list[Group], plane: LocalPlane) -> Iterator[Located]
         say(f"Left off the map, since they can't be lined up and others show their ground: {first_few(left_out, 3)}.")
 
 
-def _located(group: Group, plane: LocalPlane) -> Located:
+def _located(group: Group, plane: LocalPlane, combine: Callable[[Sightings, np.ndarray], Sightings] = merge) -> Located:
     edges = [placed.to_ground(placed.camera.lens.outline) for _, placed in group]
     views = np.array([_searched(shot, placed, edge) for (shot, placed), edge in zip(group, edges, strict=True)])
-    plants = merge(Sightings.joined([_sightings(*each, number) for number, each in enumerate(group)]), views)
+    plants = combine(Sightings.joined([_sightings(*each, number) for number, each in enumerate(group)]), views)
     counted = [(replace(shot, result=shot.result.counted), placed) for shot, placed in group if shot.result.counted]
     covered = [(replace(shot, result=shot.result.covered), placed) for shot, placed in group if shot.result.covered]
     return Located(
@@ -99,7 +99,7 @@ def _located(group: Group, plane: LocalPlane) -> Located:
         shapely.transform(shapely.union_all(views), plane.to_degrees),
         float(np.median([placed.errors(edge).mean() for (_, placed), edge in zip(group, edges, strict=True)])),
         counted=_located(counted, plane) if counted else None,
-        covered=_located(covered, plane) if covered else None,
+        covered=_located(covered, plane, share_leaves) if covered else None,
     )
 
 

@@ -1,7 +1,7 @@
 """From the sightings of plants in overlapping photos to one point for each plant."""
 
 import itertools
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import shapely
@@ -54,6 +54,16 @@ def merge(seen: Sightings, views: np.ndarray) -> Sightings:
     is_alike = (pieces.classes[piece] == whole.classes[plant]) & (pieces.photos[piece] != whole.photos[plant])
     is_new = ~np.isin(np.arange(len(pieces)), piece[is_held & is_alike])
     return Sightings.joined([whole, _voted(pieces[is_new], views, False)])
+
+
+def share_leaves(seen: Sightings, views: np.ndarray) -> Sightings:
+    """For cover: every sighting, with its leaves divided by the number of views of its place.
+
+    Their sum over a plot is then the mean of what each look found, however differently the photos box a plant.
+    """
+    photo, shown = shapely.STRtree(shapely.points(seen.middles)).query(views, "contains")
+    looks = np.bincount(shown, minlength=len(seen)).clip(1)
+    return replace(seen, leaf_areas=seen.leaf_areas / looks)[np.sort(shown[photo == seen.photos[shown]])]
 
 
 def _voted(seen: Sightings, views: np.ndarray, needs_whole_view: bool) -> Sightings:

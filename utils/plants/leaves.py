@@ -17,6 +17,8 @@ MIN_GROUND = 0.02  # Share of an image outside every box, for the ground's colou
 PATCH, TURF_SHARE = 9, 0.1  # A patch of so many samples square is turf if this share of it is green.
 MIN_LEAF_SHARE = 0.03  # Of a class's boxes. With less, its leaves are not green,
 SURE_SCORE = 0.5  # unless no box scores this much, when they are probably false boxes on bare soil.
+LIKELY_SCORE = 0.25  # A weaker box may be of bare ground, so it isn't kept out of the ground's colour.
+SCORE_POWER, AREA_POWER = 2, -0.75  # Of a box's claim on a leaf. A large box often holds other plants.
 SAMPLES = 160  # Along the long side, for the colours of ground and leaves
 BLOCK = 1024  # Pixels of an orthomosaic at a time
 
@@ -34,6 +36,8 @@ def measure_leaves(canvas: Canvas, found: Detections, ground_area: float | None 
     width, height = found.size
     side = max(found.size) if ground_area is None else BLOCK
     own, green, is_soil = np.zeros(len(found)), np.zeros(len(found)), ground_area is not None
+    is_likely = found.scores >= LIKELY_SCORE
+    claims = found.scores.astype(float) ** SCORE_POWER * area(found.boxes).clip(1) ** AREA_POWER
     for top in range(0, height, side):
         for left in range(0, width, side):
             block = np.array([left, top, min(left + side, width), min(top + side, height)])
@@ -41,15 +45,18 @@ def measure_leaves(canvas: Canvas, found: Detections, ground_area: float | None 
             inside = np.flatnonzero(area(parts) > 0)
             if (len(inside) or ground_area is None) and (pixels := canvas.window(block)) is not None:
                 scale = np.divide(pixels.shape[1::-1], block[2:] - block[:2])
-                counts = _leaf_pixels(pixels, (parts[inside] - np.tile(block[:2], 2)) * np.tile(scale, 2))
-                if counts is None:
+                windows = ((parts[inside] - np.tile(block[:2], 2)) * np.tile(scale, 2)).round().astype(int)
+                level = _threshold(pixels, windows[is_likely[inside]])
+                if level is None:
                     own[inside] = math.nan
                 else:
+                    counts = _leaf_pixels(pixels, windows, claims[inside], level)
                     own[inside] += counts[0] / scale.prod()
                     green[inside] += counts[1] / scale.prod()
                     is_soil = True
     leaves, greens, boxes = (
-        np.bincount(found.classes, each, len(found.names)) for each in (own, green, area(found.boxes))
+        np.bincount(found.classes, each, len(found.names))
+        for each in (own, green * is_likely, area(found.boxes) * is_likely)
     )
     is_sure = np.isin(range(len(found.names)), found.classes[found.scores >= SURE_SCORE])
     unknown = ((greens < MIN_LEAF_SHARE * boxes) & is_sure) | (not is_soil)
@@ -57,26 +64,24 @@ def measure_leaves(canvas: Canvas, found: Detections, ground_area: float | None 
     return Leaves(np.where(unknown[found.classes], math.nan, own), cover.clip(0, 1))
 
 
-def _leaf_pixels(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray | None:
-    """Counts [2, N] of each box's own, and of all in it. One in several boxes is the smallest's own.
-
-    None if the ground is green too, or nothing has a colour.
-    """
-    windows = boxes.round().astype(int)
-    if (level := _threshold(pixels, windows)) is None:
-        return None
-    counts, taken = np.zeros((2, len(boxes))), np.zeros(pixels.shape[:2], bool)
-    for index in np.argsort(area(boxes), kind="stable"):
-        left, top, right, bottom = windows[index]
-        if right > left and bottom > top:
-            place = np.s_[top:bottom, left:right]
-            is_leaf = _greenness(pixels[place]) > level
-            counts[:, index] = np.count_nonzero(is_leaf & ~taken[place]), np.count_nonzero(is_leaf)
-            taken[place] = True
+def _leaf_pixels(pixels: np.ndarray, windows: np.ndarray, claims: np.ndarray, level: float) -> np.ndarray:
+    """Counts [2, N] of each window's own, and of all in it. A pixel in several is shared out by their claims."""
+    counts, claimed = np.zeros((2, len(windows))), np.zeros(pixels.shape[:2], np.float32)
+    places = {
+        index: np.s_[top:bottom, left:right]
+        for index, (left, top, right, bottom) in enumerate(windows.tolist())
+        if right > left and bottom > top and claims[index]
+    }
+    for index, place in places.items():
+        claimed[place] += claims[index]
+    for index, place in places.items():
+        shares = np.float32(claims[index]) / claimed[place][_greenness(pixels[place]) > level]
+        counts[:, index] = shares.sum(dtype=float), len(shares)
     return counts
 
 
 def _threshold(pixels: np.ndarray, windows: np.ndarray) -> float | None:
+    """The greenness of a leaf's edge. None if the ground is green too, or nothing has a colour."""
     step = math.ceil(max(pixels.shape) / SAMPLES)
     green = _greenness(pixels[::step, ::step])
     boxed = np.zeros(green.shape, bool)
