@@ -101,6 +101,17 @@ def test_a_plant_takes_its_class_by_vote_and_outlasts_misses_while_a_stray_box_i
     assert (plant.class_index, plant.first, plant.last, plant.hits) == (0, (2, 0.1), (9, 0.8), 6)
 
 
+def test_a_leaf_that_is_boxed_only_as_it_leaves_the_view_is_no_plant():
+    plants = [(100, -50, 140, -10), (300, -50, 340, -10)]
+    (plant,) = tracked(plants, [60] * 12, lambda frame, plant: [(0, 0.8)] * (plant == 0 or frame >= 7))
+    assert plant.hits == 8
+
+
+def test_a_slow_camera_counts_a_plant_that_it_misses_at_first():
+    (plant,) = tracked([(100, 0, 140, 40)], [4] * 100, lambda frame, plant: [(0, 0.8)] * (frame >= 25))
+    assert (plant.earlier_views, plant.hits) == (25, 76)
+
+
 def test_a_plant_that_swings_out_of_view_and_back_is_counted_once():
     (plant,) = tracked([(100, 30, 140, 70)], [0, 0, *[-50, -50, 50, 50] * 3, 0, 0])
     assert plant.hits == plant.views == 14

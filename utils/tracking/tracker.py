@@ -11,9 +11,10 @@ from weedling.utils.tracking.motion import moved
 SLACK = 0.01  # Of the frame's long side: boxes are grown by this to be matched, since a seedling's may just miss
 MIN_IOU = 0.2  # Of a box with its track
 TWIN_IOU = 0.7  # Two boxes of a frame that overlap more are one plant, whatever their classes.
-MIN_SHARE = 0.3  # A plant is detected twice, and in at least this share of the frames that show it.
-FORGET_BELOW = 0.1  # Of those frames
+MIN_SHARE = 0.45  # A plant is detected twice, and in at least this share of the frames that show it.
+FORGET_BELOW = 0.1  # Of those since its first detection
 KEEP_BEYOND = 0.25  # Of a frame: a track is kept this far out of view, since a camera may swing back
+REMEMBERED_VIEWS = 30  # Frames before a plant's first detection that may count as having missed it
 
 
 @dataclass
@@ -22,9 +23,10 @@ class Plant:
     votes: np.ndarray  # [C] the sum of its boxes' scores for each class
     first: tuple[int, float]  # The frame's number and its time
     last: tuple[int, float]
+    earlier_views: int  # Frames that showed its middle before its first detection
     hits: int = 0  # Frames in which it was detected
     score_sum: float = 0.0  # Of its best box in each of them
-    views: int = 0  # Frames that showed its middle, or in which it was detected
+    views: int = 0  # Frames since then that showed its middle, or in which it was detected
 
     @property
     def class_index(self) -> int:
@@ -43,6 +45,7 @@ class Tracker:
         self.frames = self.unmatched_frames = 0
         self._plants: list[Plant] = []
         self._boxes = np.zeros((0, 4))  # Theirs, in the pixels of the latest frame
+        self._views = np.zeros((0, 4))  # The ground that the frames before it showed, likewise
         self._motion, self._numbered = np.eye(2, 3), 0
 
     def update(self, found: Detections, motion: np.ndarray | None, frame: int, seconds: float) -> np.ndarray:
@@ -52,9 +55,10 @@ class Tracker:
         self._motion = self._motion if motion is None else motion
         leaders, leader_of = np.unique(_best_twins(found.boxes), return_inverse=True)
         owners = self._assign(found.boxes[leaders], found.size)
-        while len(self._plants) < len(self._boxes):
+        for missed in self._earlier_views(self._boxes[len(self._plants) :], found.size).tolist():
             self._numbered += 1
-            self._plants.append(Plant(self._numbered, np.zeros(len(found.names)), (frame, seconds), (frame, seconds)))
+            now = frame, seconds
+            self._plants.append(Plant(self._numbered, np.zeros(len(found.names)), now, now, missed))
         for owner, score in zip(owners.tolist(), found.scores[leaders].tolist(), strict=True):
             plant = self._plants[owner]
             plant.hits, plant.score_sum, plant.last = plant.hits + 1, plant.score_sum + score, (frame, seconds)
@@ -92,6 +96,16 @@ class Tracker:
         self._boxes[owners] = boxes
         return owners
 
+    def _earlier_views(self, boxes: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+        """How many earlier frames showed the middle of each new box. The present frame then joins them.
+
+        Without these, the last leaves of a plant that is leaving the view would pass for a new plant that was never
+        missed.
+        """
+        views, middles = _carried(self._views, self._motion), (boxes[:, None, :2] + boxes[:, None, 2:]) / 2
+        self._views = np.vstack([views, (0, 0, *size)])[-REMEMBERED_VIEWS:]
+        return ((views[:, :2] < middles) & (middles < views[:, 2:])).all(2).sum(1)
+
     def _age(self, detected: np.ndarray, size: tuple[int, int]) -> None:
         low, high = self._boxes[:, :2] / size, self._boxes[:, 2:] / size
         shown = np.abs(low + high - 1).max(1) < 1
@@ -107,7 +121,7 @@ class Tracker:
         for plant, is_kept in zip(plants, kept, strict=True):
             if is_kept:
                 self._plants.append(plant)
-            elif plant.hits >= max(MIN_SHARE * plant.views, min(2, self.frames)):
+            elif plant.hits >= max(MIN_SHARE * (plant.earlier_views + plant.views), min(2, self.frames)):
                 self.finished.append(plant)
 
 
