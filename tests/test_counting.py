@@ -119,7 +119,7 @@ def test_plots_and_cover_are_counted_while_the_map_follows_the_spraying_point(
     folder = run("detect", f"{MAP} --no-tile --save-cover {flags}", source=source, plots=plots)
     (plot,), cover = table(folder / "plots.csv"), table(folder / "cover.csv")
     assert [plot["maize_count"], plot["weed_count"]] == [row["count"] for row in cover] == [str(maize), str(weeds)]
-    leaves = (24**2 + 16**2 + 8**2) / 128**2  # Cover is of the boxes above 0.1.
+    leaves = (24**2 + 16**2 + 8**2) / 128**2  # Cover is of the boxes above 0.15.
     assert [float(plot["weed_cover"]), float(cover[1]["cover"])] == pytest.approx([leaves] * 2, rel=0.01)
     points = [json.loads((folder / f"{name}.geojson").read_text())["features"] for name in ("counted", "detections")]
     assert list(map(len, points)) == [maize + weeds, 3] and statuses_at(folder, on_ground((0.14, 0.14))) == ["spray"]

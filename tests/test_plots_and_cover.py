@@ -96,14 +96,20 @@ def test_patchy_turf_and_grey_photos_have_no_cover_but_a_weak_box_on_soil_has_no
     np.testing.assert_array_equal(covers, [0, 0, np.nan, np.nan])
 
 
-@pytest.mark.parametrize(("score", "claim"), [(1, 4**0.75), (0.1, 0.01 * 4**0.75)])
-def test_a_leaf_in_two_boxes_counts_once_and_mostly_for_the_smaller_or_surer(score, claim):
+def test_a_leaf_in_two_boxes_counts_once_and_for_the_smaller():
     pixels, boxes = scene((100, 100), (0, 0, 50, 50, 1)), np.array([(0, 0, 60, 60), (40, 40, 70, 70)], np.float32)
-    found = Detections(boxes, np.array([1, score]), np.arange(2), ("maize", "weed"), (100, 100))
-    half, weed = cv2.resize(pixels, (50, 50), interpolation=cv2.INTER_AREA), 100 * claim / (1 + claim)
+    found = Detections(boxes, np.ones(2), np.arange(2), ("maize", "weed"), (100, 100))
+    half = cv2.resize(pixels, (50, 50), interpolation=cv2.INTER_AREA)
     for each in (pixels, half):
         leaves = measure_leaves(DecodedCanvas(DecodedImage(each, (100, 100))), found)
-        np.testing.assert_allclose([leaves.areas, 100**2 * leaves.cover], [[2500 - weed, weed]] * 2, rtol=1e-5)
+        assert leaves.areas.tolist() == [2400, 100] and leaves.cover.tolist() == [0.24, 0.01]
+
+
+def test_a_weak_box_gets_a_part_of_another_boxs_leaves_and_all_of_those_that_it_alone_holds():
+    pixels, boxes = scene((100, 100), (0, 0, 70, 50, 1)), np.array([(0, 0, 60, 60), (40, 40, 70, 70)], np.float32)
+    found = Detections(boxes, np.array([0.9, 0.2]), np.arange(2), ("maize", "weed"), (100, 100))
+    leaves = measure_leaves(DecodedCanvas(DecodedImage(pixels, (100, 100))), found)
+    np.testing.assert_allclose(leaves.areas, [2800 + 99, 100 + 101], rtol=1e-5)
 
 
 def test_a_weak_box_over_the_whole_photo_does_not_hide_that_it_is_turf():

@@ -18,7 +18,7 @@ from weedling.utils.inference.point_file import Thresholds, checked_fraction, re
 STORED = "model"  # As --thresholds, the model's own point
 HOW_TO_FIT = "val.py fits one on labelled photos: give its thresholds.yaml as --thresholds."
 # Cover is of boxes down to this score. A missed box loses its leaves, while a false one on soil adds none.
-COVER_CEILING = 0.1
+COVER_CEILING = 0.15
 FEW_WEEDS_HIT = 0.5  # A point that hits less gets a warning.
 
 

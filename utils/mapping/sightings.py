@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 MIN_OVERLAP = 0.3  # IoU of two sightings of one plant
 # A plant is found in at least this share of the photos that show its place. The map then has about as many plants as
 # one look at each place would find.
-MIN_VOTE = 0.33
+MIN_VOTE = 0.45
 PIECE_SHARE = 0.5  # A box cut by a photo's edge is a piece of a plant that holds this much of it.
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from weedling.utils.boxes import area, clipped
 from weedling.utils.imaging.canvas import Canvas
 from weedling.utils.inference.detections import Detections
+from weedling.utils.inference.operating_point import COVER_CEILING
 
 # Greenness is CIELAB's -a*. Excess green takes yellowish soil for leaves.
 GREEN = 6  # The least greenness of turf or a canopy, and the least by which a leaf passes the ground
@@ -18,7 +19,7 @@ PATCH, TURF_SHARE = 9, 0.1  # A patch of so many samples square is turf if this 
 MIN_LEAF_SHARE = 0.03  # Of a class's boxes. With less, its leaves are not green,
 SURE_SCORE = 0.5  # unless no box scores this much, when they are probably false boxes on bare soil.
 LIKELY_SCORE = 0.25  # A weaker box may be of bare ground, so it isn't kept out of the ground's colour.
-SCORE_POWER, AREA_POWER = 2, -0.75  # Of a box's claim on a leaf. A large box often holds other plants.
+CLAIMS = (0.01, 1)  # The share of its leaves that a box takes from larger ones, at COVER_CEILING and at LIKELY_SCORE
 SAMPLES = 160  # Along the long side, for the colours of ground and leaves
 BLOCK = 1024  # Pixels of an orthomosaic at a time
 
@@ -37,7 +38,7 @@ def measure_leaves(canvas: Canvas, found: Detections, ground_area: float | None 
     side = max(found.size) if ground_area is None else BLOCK
     own, green, is_soil = np.zeros(len(found)), np.zeros(len(found)), ground_area is not None
     is_likely = found.scores >= LIKELY_SCORE
-    claims = found.scores.astype(float) ** SCORE_POWER * area(found.boxes).clip(1) ** AREA_POWER
+    claims = np.interp(found.scores, (COVER_CEILING, LIKELY_SCORE), CLAIMS)
     for top in range(0, height, side):
         for left in range(0, width, side):
             block = np.array([left, top, min(left + side, width), min(top + side, height)])
@@ -65,18 +66,20 @@ def measure_leaves(canvas: Canvas, found: Detections, ground_area: float | None 
 
 
 def _leaf_pixels(pixels: np.ndarray, windows: np.ndarray, claims: np.ndarray, level: float) -> np.ndarray:
-    """Counts [2, N] of each window's own, and of all in it. A pixel in several is shared out by their claims."""
-    counts, claimed = np.zeros((2, len(windows))), np.zeros(pixels.shape[:2], np.float32)
-    places = {
-        index: np.s_[top:bottom, left:right]
-        for index, (left, top, right, bottom) in enumerate(windows.tolist())
-        if right > left and bottom > top and claims[index]
-    }
-    for index, place in places.items():
-        claimed[place] += claims[index]
-    for index, place in places.items():
-        shares = np.float32(claims[index]) / claimed[place][_greenness(pixels[place]) > level]
-        counts[:, index] = shares.sum(dtype=float), len(shares)
+    """Counts [2, N] of each window's own, and of all in it.
+
+    From the smallest up, each window takes its claim on what is left of a pixel. The takings are scaled to add up to 1.
+    """
+    counts, (unclaimed, remaining) = np.zeros((2, len(windows))), np.ones((2, *pixels.shape[:2]), np.float32)
+    places = [np.s_[top:bottom, left:right] for left, top, right, bottom in windows.tolist()]
+    order = [index for index in np.argsort(area(windows), kind="stable").tolist() if pixels[places[index]].size]
+    for index in order:
+        unclaimed[places[index]] *= 1 - claims[index]
+    for index in order:
+        is_leaf = _greenness(pixels[place := places[index]]) > level
+        shares = remaining[place][is_leaf] / (1 - unclaimed[place][is_leaf])
+        counts[:, index] = claims[index] * shares.sum(dtype=float), len(shares)
+        remaining[place] *= 1 - claims[index]
     return counts
 
 
