@@ -106,14 +106,14 @@ def test_a_voted_box_is_the_weighted_mean_of_the_predictions_that_agree_with_it(
     rows = np.array(
         [
             [50, 50, 40, 40, 0.8, 1, 0],
-            [55, 50, 40, 45, 0.6, 1, 0],
+            [52.5, 50, 40, 45, 0.6, 1, 0],
             [45, 50, 40, 40, 0.3, 1, 0],  # Too weak
             [45, 50, 40, 40, 0.7, 0, 1],  # Of another class
             [50, 65, 40, 40, 0.7, 1, 0],  # Too far
         ]
     )
     boxes, scores, _ = non_max_suppression(Predictions(rows), NmsSettings(0.75), box_voting=True)
-    np.testing.assert_allclose(np.c_[to_centred(boxes), scores], [[51.8, 50, 40, 41.8, 0.8]], rtol=1e-6)
+    np.testing.assert_allclose(np.c_[to_centred(boxes), scores], [[50.9, 50, 40, 41.8, 0.8]], rtol=1e-6)
 
 
 @given(st.integers(0, 10**6), st.floats(0, 0.6))

@@ -315,7 +315,10 @@ def test_the_owl_export_has_the_weeds_that_the_unguarded_thresholds_give(with_po
     metadata = yaml.safe_load((folder / "metadata.yaml").read_text())
     assert (metadata["names"], metadata["task"]) == ({0: "broadleaf_weed", 1: "grass_weed"}, "detect")
     files = sorted(field.parent.glob("images/val/*"))[:6]
-    ours = weedling.load(weights, thresholds=point.unguarded_thresholds, classes=[1, 2])(files)
+    plain = load_model(weights)
+    plain.notes = replace(plain.notes, box_voting=False)  # As OpenWeedLocator's NMS is
+    save_checkpoint(Path("plain.pt"), plain)
+    ours = weedling.load("plain.pt", thresholds=point.unguarded_thresholds, classes=[1, 2])(files)
     assert sum(map(len, ours)) > 5
     for expected, found in zip(ours, weedling.load(folder, conf_thres=0.5)(files), strict=True):
         assert sorted(found.labels) == sorted(expected.labels)

@@ -44,5 +44,6 @@ def weeds_only(info: ModelInfo) -> ModelInfo:
         if name in weeds
     }
     folded = replace(folded, scored=None if point.guarded else point.scored)
-    notes = replace(info.notes, crops=(), operating_point=folded, count_thresholds=counting or None)
+    # Box voting weighs by the scores as they were, and OpenWeedLocator doesn't do it.
+    notes = replace(info.notes, crops=(), operating_point=folded, count_thresholds=counting or None, box_voting=False)
     return replace(info, names=tuple(weeds), notes=notes)
