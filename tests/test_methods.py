@@ -163,9 +163,8 @@ def test_the_detectors_have_their_published_sizes(cfg, millions, gflops):
 
 def narrow(cfg):
     """The same graph, small enough to train in a test."""
-    config = read_config(cfg) | {"width_multiple": 0.25}
+    config = read_config(cfg) | {"width_multiple": 0.125}
     if cfg == "dense-detector":
-        config["width_multiple"] = 0.125
         config["backbone"][0][-1] = ["mobilenetv4_conv_small.e2400_r224_in1k"]
     return config
 
