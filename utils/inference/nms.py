@@ -36,15 +36,16 @@ def non_max_suppression(
     """
     candidates = predicted[predicted.objectness > settings.conf_thres * (VOTER_SCORE if box_voting else 1)]
     kept = candidates[nms_indexes(candidates, settings)]
-    boxes = _voted_boxes(kept, candidates) if box_voting and len(kept) else to_corners(kept.boxes)
-    return boxes.astype(np.float32), _scores(kept).astype(np.float32), kept.class_scores.argmax(1)
+    scores = _scores(kept)
+    boxes = _voted_boxes(kept, scores, candidates) if box_voting and len(kept) else to_corners(kept.boxes)
+    return boxes.astype(np.float32), scores.astype(np.float32), kept.class_scores.argmax(1)
 
 
 def _scores(predicted: Predictions[np.ndarray]) -> np.ndarray:
     return predicted.objectness * predicted.class_scores.max(1)
 
 
-def _voted_boxes(kept: Predictions[np.ndarray], candidates: Predictions[np.ndarray]) -> np.ndarray:
+def _voted_boxes(kept: Predictions[np.ndarray], scores: np.ndarray, candidates: Predictions[np.ndarray]) -> np.ndarray:
     """Each kept box as the mean of the candidates of its class that agree with it, weighted by their squared scores.
 
     Who votes depends on the box's own score alone, so a box is the same at any confidence threshold.
@@ -54,7 +55,7 @@ def _voted_boxes(kept: Predictions[np.ndarray], candidates: Predictions[np.ndarr
     x, y, reach = *kept.boxes[:, :2].T, kept.boxes[:, 2:] * (1 / VOTER_IOU - 1) / 2  # Of a voter's centre
     box, voter = pairs_in_range(x - reach[:, 0], x + reach[:, 0], voters.boxes[:, 0])
     near = np.abs(voters.boxes[voter, 1] - y[box]) <= reach[box, 1]
-    near &= voter_scores[voter] > VOTER_SCORE * _scores(kept)[box]
+    near &= voter_scores[voter] > VOTER_SCORE * scores[box]
     box, voter = box[near], voter[near]
     agrees = paired_iou(boxes[box], voter_boxes[voter]) > VOTER_IOU
     agrees &= kept.class_scores.argmax(1)[box] == voters.class_scores.argmax(1)[voter]

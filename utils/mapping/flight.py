@@ -79,27 +79,37 @@ def _without_strays(groups: list[Group], plane: LocalPlane) -> Iterator[Located]
         say(f"Left off the map, since they can't be lined up and others show their ground: {first_few(left_out, 3)}.")
 
 
-def _located(group: Group, plane: LocalPlane, combine: Callable[[Sightings, np.ndarray], Sightings] = merge) -> Located:
-    edges = [placed.to_ground(placed.camera.lens.outline) for _, placed in group]
+def _located(group: Group, plane: LocalPlane) -> Located:
+    results, placements = [shot.result for shot, _ in group], [placed for _, placed in group]
+    edges = [placed.to_ground(placed.camera.lens.outline) for placed in placements]
     views = np.array([_searched(shot, placed, edge) for (shot, placed), edge in zip(group, edges, strict=True)])
-    plants = combine(Sightings.joined([_sightings(*each, number) for number, each in enumerate(group)]), views)
-    counted = [(replace(shot, result=shot.result.counted), placed) for shot, placed in group if shot.result.counted]
-    covered = [(replace(shot, result=shot.result.covered), placed) for shot, placed in group if shot.result.covered]
-    return Located(
-        "projected",
-        [group[photo][0].result.source for photo in plants.photos],
-        plants.classes,
-        plants.scores,
-        plane.to_degrees(plants.middles),
-        plane.to_degrees(plants.outlines),
-        plants.errors,
-        plants.leaf_areas,
-        plants.counts,
-        plane.to_degrees(np.concatenate(edges)),
-        shapely.transform(shapely.union_all(views), plane.to_degrees),
-        float(np.median([placed.errors(edge).mean() for (_, placed), edge in zip(group, edges, strict=True)])),
-        counted=_located(counted, plane) if counted else None,
-        covered=_located(covered, plane, share_leaves) if covered else None,
+    ground = shapely.transform(shapely.union_all(views), plane.to_degrees)
+    error = float(np.median([placed.errors(edge).mean() for placed, edge in zip(placements, edges, strict=True)]))
+
+    def plants_of(found: list[ImageResult], combine: Callable[[Sightings, np.ndarray], Sightings]) -> Located:
+        seen = [_sightings(*each, number) for number, each in enumerate(zip(found, placements, strict=True))]
+        plants = combine(Sightings.joined(seen), views)
+        return Located(
+            "projected",
+            [results[photo].source for photo in plants.photos],
+            plants.classes,
+            plants.scores,
+            plane.to_degrees(plants.middles),
+            plane.to_degrees(plants.outlines),
+            plants.errors,
+            plants.leaf_areas,
+            plants.counts,
+            plane.to_degrees(np.concatenate(edges)),
+            ground,
+            error,
+        )
+
+    counted = [result.counted for result in results if result.counted]
+    covered = [result.covered for result in results if result.covered]
+    return replace(
+        plants_of(results, merge),
+        counted=plants_of(counted, merge) if counted else None,
+        covered=plants_of(covered, share_leaves) if covered else None,
     )
 
 
@@ -113,8 +123,8 @@ def _searched(shot: Shot, placed: Placement, edge: np.ndarray) -> shapely.Geomet
     return ground
 
 
-def _sightings(shot: Shot, placed: Placement, number: int) -> Sightings:
-    found = shot.result.detections
+def _sightings(result: ImageResult, placed: Placement, number: int) -> Sightings:
+    found = result.detections
     outlines = placed.to_ground(box_corners(found.boxes)).reshape(-1, 4, 2)
     middles = placed.to_ground(to_centred(found.boxes.astype(float))[:, :2])
     return Sightings(
@@ -123,7 +133,7 @@ def _sightings(shot: Shot, placed: Placement, number: int) -> Sightings:
         np.full(len(found), number),
         found.classes,
         found.scores.astype(float),
-        leaf_areas(shot.result, outlines),
+        leaf_areas(result, outlines),
         placed.errors(middles),
         np.full(len(found), placed.slack),
         _is_cut(found),

@@ -50,7 +50,7 @@ class Validator:
     @torch.no_grad()
     def _with_losses(self, model: Model) -> tuple[Evaluation, dict[str, float]]:
         network = model.fused().to(memory_format=torch.channels_last)
-        records, detections, losses = [], [], []
+        info, records, detections, losses = model_info(model), [], [], []
         for indexes, following in zip(self.batches, [*self.batches[1:], self.batches[0][:0]], strict=True):
             self.store.request(np.concatenate([indexes, following]))
             photos = self.store.load(indexes)
@@ -63,6 +63,6 @@ class Validator:
             ):
                 if item:
                     records.append(self.records[index])
-                    detections.append(postprocess(rows, item, model_info(model), self.nms))
+                    detections.append(postprocess(rows, item, info, self.nms))
         means = {key: float(value) for key, value in named_terms("val/", torch.stack(losses).mean(0)).items()}
         return Evaluation(model.names, records, detections), means
