@@ -37,12 +37,13 @@ def diagnose(options: Options) -> dict[str, float]:
     plan = saved_plan(folder, SemiSupervisedOptions(), SemiSupervised)
     known = [index for index, photo in enumerate(plan.split.unlabeled) if plan.dataset.annotations.has(photo)]
     figures: dict[str, float] = {}
-    if not plan.uses_windows and (chosen := evenly_spaced(known, PHOTOS)):
+    if not plan.uses_windows and known:
         plan = replace(plan, options=replace(plan.options, noplots=True))
         run = Run(plan, SemiSupervised, folder, select_device(plan.options.device))
         loop = build_loop(run, RunClock(1, None), load_model(folder / "weights/last.pt"))
         source = cast(SemiSupervised, loop.objective).pseudo
         store, seen = source.unlabelled.store, []
+        chosen = evenly_spaced(np.intersect1d(known, source.unlabelled.pool).tolist() or known, PHOTOS)
         for indexes in batched(chosen, source.unlabelled.count):
             photos = source.with_proposals(store.load(np.array(indexes)))
             found = source.candidates(photos, source.teacher.predict(photos))

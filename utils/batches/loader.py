@@ -1,5 +1,6 @@
 """What each step draws. Every choice is a function of the seed and the step, so a resumed run repeats them."""
 
+import copy
 import zlib
 from collections.abc import Sequence
 
@@ -41,14 +42,21 @@ class BatchLoader:
         self._rank, self._ranks = share
         self._seed = [seed, zlib.crc32(name.encode())]
         self._order = ShuffledOrder(len(store), [*self._seed, 0])
+        self.pool = np.arange(len(store))  # The indexes that it draws
+
+    def among(self, pool: Sequence[int]) -> "BatchLoader":
+        """A loader that draws only these of the store's indexes."""
+        narrowed = copy.copy(self)
+        narrowed.pool, narrowed._order = np.array(pool), ShuffledOrder(len(pool), self._order.seed)
+        return narrowed
 
     def rng(self, step: int, purpose: int = AUGMENTATION) -> np.random.Generator:
         return np.random.default_rng([*self._seed, 1 + purpose, step * self._ranks + self._rank])
 
     def photos(self, step: int) -> PhotoBatch:
-        """The step's own photos. A pass through the store shows each once."""
+        """The step's own photos. A pass through the pool shows each once."""
         per_step = self._ranks * self.count
-        upcoming = self._order.at(step * per_step, (1 + STEPS_AHEAD) * per_step)
+        upcoming = self.pool[self._order.at(step * per_step, (1 + STEPS_AHEAD) * per_step)]
         coming = upcoming.reshape(-1, self._ranks, self.count)[:, self._rank]
         self.store.request(coming.ravel())
         return self.store.load(coming[0], self.rng(step, WINDOW_PLACES))

@@ -11,6 +11,7 @@ from weedling.utils.batches.loader import WEAK_VIEW, BatchLoader
 from weedling.utils.batches.store import PhotoBatch, PhotoStore
 from weedling.utils.batches.targets import Targets
 from weedling.utils.boxes import IGNORE
+from weedling.utils.console import say
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.plants.embeddings import Embedder
 from weedling.utils.ssod.advisers import Labeller, Scout, embed_stores
@@ -25,6 +26,7 @@ from weedling.utils.training.ranks import IS_FIRST, WORLD, gather
 
 FIRST_PHOTOS = 256  # For the first estimate of the thresholds
 EPOCH_PHOTOS = (64, 2000)  # Later ones are made on one pass over the unlabelled photos, within these bounds
+VIEWS_PER_EMBEDDING = 4  # On a CPU, a photo's features cost about as much as training on it this many times.
 
 
 class _Pending(NamedTuple):
@@ -50,8 +52,15 @@ class PseudoLabeller:
         self.labeller: Labeller | None = None
         if settings.labeller.enabled and np.count_nonzero(density) > 1:
             model = Embedder(settings.labeller.model, setup.loading.side, setup.loading.device, setup.loading.cache)
-            tables = embed_stores([labelled, unlabelled.store], model, settings.labeller.photos, setup.seconds)
+            most = _photos_to_embed(setup, settings, unlabelled)
+            tables = embed_stores([labelled, unlabelled.store], model, most, setup.seconds)
             self.labeller = Labeller(labelled, tables, len(self.names))
+            if most < min(settings.labeller.photos, len(unlabelled.pool)):
+                self.unlabelled = unlabelled.among(tables[1].embedded.tolist())
+                say(
+                    f"Pseudo-labelling {most:,} of the {len(unlabelled.pool):,} unlabelled images, since their "
+                    "features are slow to compute on a CPU. More --steps would use more of them."
+                )
         nms = NmsSettings(teacher.conf_thres, teacher.iou_thres, max(300, self.monitor.cap), teacher.agnostic)
         self.teacher = Teacher(setup.average, nms, teacher.zooms, setup.dtype, settings.scout.voice * self.scout_trust)
         self._pending: _Pending | None = None  # The teacher is a step ahead.
@@ -80,7 +89,7 @@ class PseudoLabeller:
 
     def end_step(self, step: int) -> None:
         """Call it once the step's boxes are assigned, since the thresholds may change."""
-        if self.monitor.epoch.photos >= np.clip(len(self.unlabelled.store), *EPOCH_PHOTOS):
+        if self.monitor.epoch.photos >= np.clip(len(self.unlabelled.pool), *EPOCH_PHOTOS):
             self.thresholds.estimate(self.monitor.epoch.photos)
             self.monitor.check(step)
 
@@ -94,11 +103,15 @@ class PseudoLabeller:
     def _estimate_first_thresholds(self) -> None:
         """Before any pseudo-label is used. Fixed thresholds would admit several false boxes for each true one."""
         per_step = WORLD * self.unlabelled.count
-        steps = math.ceil(min(len(self.unlabelled.store), FIRST_PHOTOS) / per_step)
+        steps = math.ceil(min(len(self.unlabelled.pool), FIRST_PHOTOS) / per_step)
+        proposed = 0.0
         for step in range(steps):
             _, weak, predicted = self._predict(step)
+            proposed += float(weak.targets.scores.sum())
             for found in gather(self.candidates(weak, predicted)):
                 self.thresholds.observe(found)
+        if self.scout:
+            self.thresholds.crowding = self.scout.crowding(sum(gather(proposed)) / (steps * per_step))
         self.thresholds.estimate(steps * per_step)
 
     def _predict(self, step: int) -> _Pending:
@@ -129,7 +142,11 @@ class PseudoLabeller:
             )
         entries: dict[str, Any] = {"pseudo_boxes": self.boxes_used, "warnings": list(self.monitor.warnings.values())}
         if self.scout:
-            entries["scout"] = {"quality": self.scout.proposer.quality, "trust": self.scout_trust}
+            entries["scout"] = {
+                "quality": self.scout.proposer.quality,
+                "trust": self.scout_trust,
+                "crowding": self.thresholds.crowding,
+            }
         if self.labeller:
             entries["labeller"] = {"accuracy": self.labeller.probe.accuracy, "trust": self.labeller.probe.trust}
         return entries
@@ -141,7 +158,7 @@ class PseudoLabeller:
             "watch": self.monitor.state_dict(),
             "taught": self.boxes_used,
             "coming": self._pending and (self._pending.step, self._pending.predicted.result()),
-            "photos": len(self.unlabelled.store),
+            "photos": len(self.unlabelled.pool),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -151,7 +168,15 @@ class PseudoLabeller:
         if state["coming"]:
             step, rows = state["coming"]
             # The saved predictions are the first rank's, and of other windows if a photo has been lost since.
-            if IS_FIRST and len(rows) == self.unlabelled.count and state.get("photos") == len(self.unlabelled.store):
+            if IS_FIRST and len(rows) == self.unlabelled.count and state.get("photos") == len(self.unlabelled.pool):
                 self._pending = _Pending(step, self._weak_view(step), HostCopy(rows))
             else:
                 self._pending = self._predict(step)
+
+
+def _photos_to_embed(setup: ObjectiveInputs, settings: SsodSettings, unlabelled: BatchLoader) -> int:
+    """Thousands of photos' features would take a CPU longer than a short run itself."""
+    if setup.loading.device.type != "cpu" or not setup.steps:
+        return settings.labeller.photos
+    views = setup.steps * (1 - settings.burn_in - settings.labels_only_end) * WORLD * unlabelled.count
+    return min(max(round(views / VIEWS_PER_EMBEDDING), FIRST_PHOTOS), settings.labeller.photos)

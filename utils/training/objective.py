@@ -47,6 +47,7 @@ class ObjectiveInputs:
     pictures: Path | None  # Where pictures of batches go
     seconds: float  # That it may spend on getting ready
     scaling: Scaling | None = None  # Of the photos, if it trains on windows of them
+    steps: int | None = None  # Of the run, unless its length is given in epochs or minutes
 
 
 class StepMode(NamedTuple):

@@ -151,6 +151,7 @@ def build_loop(run: Run, clock: RunClock, model: Model) -> Loop:
         pictures,
         PREPARING_TIME * (clock.seconds or math.inf),
         Scaling(model.imgsz * model.scale, options.tile) if plan.uses_windows else None,
+        None if options.epochs else options.steps,
     )
     steps = clock.steps or 1000
     validations = min(options.epochs or 50, max(1, steps // 100), max(10, steps // 500))  # More would tell little.
