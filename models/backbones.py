@@ -12,6 +12,7 @@ from weedling.models.blocks import Depthwise
 from weedling.utils.errors import UserError
 
 HUB_PREFIX = "timm/"
+MAX_HUB_SECONDS = 24 * 3600  # The hub's HTTP library overflows on a timeout of weeks, which may be set to mean none.
 STRIDES = (2, 4, 8, 16, 32)  # Of the maps that a convolutional network may give
 
 
@@ -43,7 +44,7 @@ def _weights_location(name: str, config: Any) -> dict[str, Any]:
     The hub is then asked once whether it answers, since timm would retry for most of a minute.
     """
     import huggingface_hub as hub
-    from huggingface_hub.constants import HF_HUB_ETAG_TIMEOUT
+    from huggingface_hub import constants
     from huggingface_hub.errors import EntryNotFoundError
 
     if not (config and config.hf_hub_id):
@@ -52,8 +53,9 @@ def _weights_location(name: str, config: Any) -> dict[str, Any]:
     for file in files:
         if isinstance(cached := hub.try_to_load_from_cache(config.hf_hub_id, file), str):
             return {"pretrained_cfg_overlay": {"file": cached, "custom_load": False}}
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, MAX_HUB_SECONDS)
     try:
-        hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, files[0]), timeout=HF_HUB_ETAG_TIMEOUT)
+        hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, files[0]), timeout=constants.HF_HUB_ETAG_TIMEOUT)
     except EntryNotFoundError:
         pass  # The weights have another name.
     except Exception as error:  # Its HTTP library, and so the class of a network error, depends on its version.

@@ -86,3 +86,11 @@ def test_without_a_network_the_first_run_says_so_after_one_try(stalled_hub, netw
         stalled_hub.accept()[0].close()
         with pytest.raises(BlockingIOError):
             stalled_hub.accept()
+
+
+def test_a_timeout_of_years_still_lets_the_hub_be_asked(stalled_hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_ETAG_TIMEOUT", 1_500_000_000)
+    stalled_hub.shutdown(socket.SHUT_RDWR)
+    with pytest.raises(UserError, match=r"Connect(ion)?Error"):
+        timm_model(BACKBONE, pretrained=True)

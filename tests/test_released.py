@@ -43,7 +43,7 @@ def released(request, hub, tmp_path_factory):
     code, out = tmp_path_factory.mktemp("code"), tmp_path_factory.mktemp("released")
     with zipfile.ZipFile(io.BytesIO(archive.stdout)) as files:
         files.extractall(code)
-    environment = os.environ | {"PYTHONPATH": str(code / "tests")}
+    environment = os.environ | {"PYTHONPATH": str(code / "tests"), "HF_HUB_OFFLINE": "1"}  # `hub` has the weights.
     subprocess.run([sys.executable, "-c", MAKE, out], cwd=code, env=environment, check=True, timeout=600)
     return out
 
