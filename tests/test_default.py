@@ -12,7 +12,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from support import run, small_field, weights_of, write
 
 import weedling
@@ -181,23 +180,6 @@ def test_burn_in_fills_its_batch_with_proposals_or_else_with_labels(field, train
     batch = objective.batch(0, 0)
     assert (batch.targets.image_weights > 0).sum(0).tolist() == groups and batch.weights[0] == groups[0]
     assert objective.step_work(0) == 16
-
-
-@pytest.mark.parametrize(("labelled", "unlabelled", "crowding"), [(3, 1, 3), (2, 2, 1), (1, 3, 1)])
-def test_crowded_labelled_photos_are_noticed(trained, tmp_path, labelled, unlabelled, crowding):
-    for folder, plants in (("labelled", labelled), ("unlabelled", unlabelled)):
-        for index in range(8):
-            pixels = np.random.default_rng([plants, index]).normal((125, 98, 74), 4, (96, 96, 3)).astype(np.uint8)
-            for plant in range(plants):
-                pixels[16 + 4 * index : 36 + 4 * index, 6 + 32 * plant : 26 + 32 * plant] = 60, 160, 50
-            Image.fromarray(pixels).save(write(tmp_path / f"images/{folder}/{folder}{index}.png", b""))
-            rows = [f"0 {(16 + 32 * n) / 96} {(26 + 4 * index) / 96} {20 / 96} {20 / 96}\n" for n in range(plants)]
-            write(tmp_path / f"labels/{folder}/{folder}{index}.txt", "".join(rows))
-    data = {"labeled": "images/labelled", "unlabeled": "images/unlabelled", "names": ["weed"]}
-    summary = run(
-        "train_ssod", "--imgsz 96 --steps 4 --noplots", data=write(tmp_path / "d.yaml", data), weights=trained
-    )
-    assert summary["scout"]["crowding"] == pytest.approx(crowding, rel=0.15)
 
 
 @pytest.mark.parametrize(("steps", "epochs", "pool"), [(5, None, 16), (30, None, 24), (90, None, 56), (None, 4, 56)])

@@ -180,15 +180,6 @@ def test_equations_9_and_10_thresholds():
     assert (thresholds.low[0], thresholds.high[0]) == (0.45, 0.45)  # From this epoch's scores alone
 
 
-def test_crowding_makes_fewer_boxes_reliable_but_no_more_of_them_background():
-    crowded, resumed = (Thresholds(np.array([0.6]), LIMITS) for _ in range(2))
-    crowded.crowding = 3
-    resumed.load_state_dict(crowded.state_dict())
-    resumed.observe(boxes(*[(BOX, 0, score, 1) for score in (0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3)]))
-    resumed.estimate(10)
-    assert (resumed.low[0], resumed.high[0]) == (0.4, 0.9)
-
-
 def test_thresholds_switched_off_stay_fixed():
     thresholds = Thresholds(np.ones(1), replace(LIMITS, enabled=False))
     thresholds.observe(boxes((BOX, 0, 0.9, 1)))

@@ -25,9 +25,9 @@ class Scout:
     def __init__(self, labelled: PhotoStore) -> None:
         batch = labelled.load(np.array(evenly_spaced(list(range(len(labelled))), SCOUT_PHOTOS)))
         plants = batch.targets[batch.targets.classes >= 0]
-        photos = [(photo, plants.boxes[plants.image == index]) for index, photo in enumerate(batch.originals) if photo]
-        self.proposer = GreenProposer(photos)
-        self._labelled_count = float(np.mean([self.proposer(photo)[1].sum() for photo, _ in photos] or 0))
+        self.proposer = GreenProposer(
+            [(photo, plants.boxes[plants.image == index]) for index, photo in enumerate(batch.originals) if photo]
+        )
         self._proposals: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def with_proposals(self, photos: PhotoBatch) -> PhotoBatch:
@@ -38,14 +38,6 @@ class Scout:
         boxes, scores = zip(*(self._proposals[index] for index in photos.indexes.tolist()), strict=True)
         targets = Targets.from_proposals(image_indexes(boxes), np.concatenate(boxes), np.concatenate(scores))
         return replace(photos, targets=targets)
-
-    def crowding(self, unlabelled_count: float) -> float:
-        """How many times as many plants a labelled photo holds as an unlabelled one, or 1 if it holds no more.
-
-        Plants are counted as the sum of a photo's proposals' scores. The teacher can't compare the two sets, since it
-        has memorised one.
-        """
-        return max(self._labelled_count / unlabelled_count, 1.0) if unlabelled_count else 1.0
 
 
 class EmbeddingTable:

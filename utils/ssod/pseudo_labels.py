@@ -104,14 +104,10 @@ class PseudoLabeller:
         """Before any pseudo-label is used. Fixed thresholds would admit several false boxes for each true one."""
         per_step = WORLD * self.unlabelled.count
         steps = math.ceil(min(len(self.unlabelled.pool), FIRST_PHOTOS) / per_step)
-        proposed = 0.0
         for step in range(steps):
             _, weak, predicted = self._predict(step)
-            proposed += float(weak.targets.scores.sum())
             for found in gather(self.candidates(weak, predicted)):
                 self.thresholds.observe(found)
-        if self.scout:
-            self.thresholds.crowding = self.scout.crowding(sum(gather(proposed)) / (steps * per_step))
         self.thresholds.estimate(steps * per_step)
 
     def _predict(self, step: int) -> _Pending:
@@ -142,11 +138,7 @@ class PseudoLabeller:
             )
         entries: dict[str, Any] = {"pseudo_boxes": self.boxes_used, "warnings": list(self.monitor.warnings.values())}
         if self.scout:
-            entries["scout"] = {
-                "quality": self.scout.proposer.quality,
-                "trust": self.scout_trust,
-                "crowding": self.thresholds.crowding,
-            }
+            entries["scout"] = {"quality": self.scout.proposer.quality, "trust": self.scout_trust}
         if self.labeller:
             entries["labeller"] = {"accuracy": self.labeller.probe.accuracy, "trust": self.labeller.probe.trust}
         return entries

@@ -16,7 +16,6 @@ class Thresholds:
     def __init__(self, density: np.ndarray, settings: ThresholdSettings) -> None:
         self.density = density  # Labelled boxes a photo, by class
         self.settings = settings
-        self.crowding = 1.0  # The labelled photos' plants over the unlabelled ones'. It lowers the reliable share.
         self.low = np.where(density > 0, settings.low, np.inf)
         self.high = np.where(density > 0, max(settings.high, settings.low), np.inf)
         self._seen = [np.zeros((0, 2))]  # Rows of class and score
@@ -41,7 +40,7 @@ class Thresholds:
             low, high = self.settings.low, self.settings.high
             if len(ranked):
                 expected = self.density[index] * photos + 1e-9
-                counts = np.array([self.settings.low_ratio, self.settings.reliable_ratio / self.crowding]) * expected
+                counts = np.array([self.settings.low_ratio, self.settings.reliable_ratio]) * expected
                 low, high = ranked[np.minimum(counts, len(ranked) - 1).astype(int)]
             self.low[index] = max(low, self.settings.low)
             if self.settings.high_from == "counts":
@@ -51,16 +50,9 @@ class Thresholds:
     def state_dict(self) -> dict[str, Any]:
         seen = torch.from_numpy(np.concatenate(self._seen))
         recent = [scores.tolist() for scores in self._recent]
-        return {
-            "low": self.low.tolist(),
-            "high": self.high.tolist(),
-            "seen": seen,
-            "recent": recent,
-            "crowding": self.crowding,
-        }
+        return {"low": self.low.tolist(), "high": self.high.tolist(), "seen": seen, "recent": recent}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self.low, self.high = np.array(state["low"]), np.array(state["high"])
-        self.crowding = state.get("crowding", 1.0)  # Weedling 0.1.0 saved none.
         self._seen = [np.zeros((0, 2)), state["seen"].numpy()]
         self._recent = [np.array(scores) for scores in state["recent"]]
