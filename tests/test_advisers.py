@@ -1,7 +1,9 @@
 """The scout, the labeller, the teacher's views and pasting."""
 
+import math
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import photo, write
+from support import photo, run, write
 
 from weedling.utils.batches.pasting import Paster
 from weedling.utils.batches.store import LoadSettings, PhotoBatch, PhotoStore
@@ -21,6 +23,7 @@ from weedling.utils.imaging.cache import PhotoCache
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.plants.embeddings import DEFAULT_MODEL, Embedder
 from weedling.utils.plants.greenness import excess_green
+from weedling.utils.ssod import pseudo_labels
 from weedling.utils.ssod.advisers import EmbeddingTable, Labeller, Scout, embed_stores
 from weedling.utils.ssod.teacher import Teacher
 from weedling.utils.training.cuda_graph import HostCopy
@@ -109,12 +112,37 @@ def test_features_are_computed_once_within_the_budget(hub, field, tmp_path, monk
     assert np.array_equal(features(120_000, "small"), first) and len(list((tmp_path / "small").iterdir())) == 2
     photo(photos[0])
     assert not np.array_equal(features(), first) and len(computed) == 1
-    stores = [stored(photos[:2]), stored(photos[2:6])]
+    labelled = [LabelledPhoto(file, np.array([[0, 0, 1, 1]]), np.zeros(1, int)) for file in photos[:2]]
+    stores = [stored(labelled), stored(photos[2:6])]
     foundation = Embedder(DEFAULT_MODEL, 128, CPU, PhotoCache(tmp_path / "cache", 1e9))
-    table, batch = embed_stores(stores, foundation, 100, seconds=0)[0], stores[0].load(np.arange(2))
+    table, batch = embed_stores(*stores, foundation, 100, seconds=0)[0], stores[0].load(np.arange(2))
     whole = Targets.from_labels(np.arange(2), batch.windows, np.zeros(2, int))
     assert table.embedded.tolist() == [0]  # No time for the others
     assert table.of_boxes(batch, whole).any(1).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("rare", [3, 17, 29])
+def test_a_sample_of_the_labelled_photos_keeps_a_rare_class(tmp_path, rare):
+    records = squares(tmp_path, 30, kinds=[int(index == rare) for index in range(30)])
+    foundation = SimpleNamespace(reduced=lambda photos, seconds: np.ones((len(photos), 8, 8, 4)))
+    tables = embed_stores(stored(records), stored([record.image for record in records]), foundation, 3, math.inf)
+    assert rare in tables[0].embedded and [len(table.embedded) for table in tables] == [3, 3]
+
+
+def test_a_short_run_on_a_cpu_pseudo_labels_only_the_photos_that_have_features(field, trained, monkeypatch, capsys):
+    monkeypatch.setattr(pseudo_labels, "FIRST_PHOTOS", 4)
+    shown, reclassify = set(), Labeller.reclassify
+
+    def watched(self, photos, found, probabilities):
+        assert np.isin(photos.indexes, self._table.embedded).all()
+        shown.update(photos.indexes.tolist())
+        return reclassify(self, photos, found, probabilities)
+
+    monkeypatch.setattr(Labeller, "reclassify", watched)
+    flags = "--labeled 8 --steps 10 --recipe default --noval --noplots --device cpu"
+    run("train_ssod", flags, data=field, weights=trained)
+    # 4 steps have pseudo-labels, each on 8 photos, and a photo is to be seen 4 times.
+    assert len(shown) == 8 and "Pseudo-labelling 8 of the 56 unlabelled images" in capsys.readouterr().out
 
 
 class Bright(torch.nn.Module):

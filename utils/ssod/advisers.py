@@ -3,6 +3,8 @@
 The scout makes excess-green proposals. The labeller is a linear probe on a foundation model's embeddings.
 """
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +12,7 @@ import numpy as np
 
 from weedling.utils.batches.store import PhotoBatch, PhotoStore
 from weedling.utils.batches.targets import Targets, image_indexes
+from weedling.utils.boxes import IGNORE
 from weedling.utils.parallel import evenly_spaced
 from weedling.utils.plants.embeddings import FITTED_PHOTOS, Embedder, box_embeddings, sample_by_name
 from weedling.utils.plants.probe import LinearProbe
@@ -55,20 +58,35 @@ class EmbeddingTable:
         return box_embeddings(maps, targets.image, targets.boxes / photos.pixels.shape[1])
 
 
-def embed_stores(stores: Sequence[PhotoStore], model: Embedder, most: int, seconds: float) -> list[EmbeddingTable]:
+def embed_stores(
+    labelled: PhotoStore, unlabelled: PhotoStore, model: Embedder, most: int, seconds: float
+) -> list[EmbeddingTable]:
     """For up to `most` photos of each store, in one space.
 
-    Some of the first store's go first, and then all in a shuffled order, since the time may run out.
+    Some labelled ones go first, and then all in a shuffled order, since the time may run out.
     """
-    files = [[store.file(index) for index in range(len(store))] for store in stores]
-    jobs = [(which, index) for which, own in enumerate(files) for index in sample_by_name(own, most)]
-    early = min(FITTED_PHOTOS // 2, len(stores[0]), most)
+    stores = (labelled, unlabelled)
+    orders = [sample_by_name([store.file(index) for index in range(len(store))], len(store)) for store in stores]
+    orders[0] = _classes_in_turn(orders[0], labelled.labels())
+    jobs = [(which, index) for which, order in enumerate(orders) for index in order[:most]]
+    early = min(FITTED_PHOTOS // 2, len(labelled), most)
     jobs[early:] = [jobs[early + place] for place in np.random.default_rng(0).permutation(len(jobs) - early)]
     maps = model.reduced([stores[which].source(index) for which, index in jobs], seconds)
     rows = [np.full(len(store), -1) for store in stores]
     for row, (which, index) in enumerate(jobs[: len(maps)]):
         rows[which][index] = row
     return [EmbeddingTable(maps, each) for each in rows]
+
+
+def _classes_in_turn(photos: list[int], labels: list[np.ndarray]) -> list[int]:
+    """Each class's first photo, then each one's second, and so on, so that a short sample still shows a rare class."""
+    seen: Counter[int] = Counter()
+    turns = {}
+    for photo in photos:
+        classes = set(labels[photo].tolist()) - {IGNORE}
+        seen.update(classes)
+        turns[photo] = min((seen[each] for each in classes), default=math.inf)
+    return sorted(photos, key=turns.__getitem__)
 
 
 class Labeller:

@@ -61,10 +61,10 @@ class SemiSupervised(Supervised):
         return max(len(split.labeled), len(split.unlabeled)) / (batch_size // 2)
 
     def phase(self, progress: float) -> str:
-        if progress < self.settings.burn_in:
+        start, end = self.settings.pseudo_label_phase
+        if progress < start:
             return BURN_IN
-        is_ending = self.settings.labels_only_end and progress >= 1 - self.settings.labels_only_end
-        return LABELS_ONLY if is_ending else SEMI_SUPERVISED
+        return LABELS_ONLY if end < 1 and progress >= end else SEMI_SUPERVISED
 
     def stage(self, progress: float) -> tuple[float, float]:
         turn = self.settings.burn_in if self.settings.restart else 0

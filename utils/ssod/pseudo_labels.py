@@ -53,7 +53,7 @@ class PseudoLabeller:
         if settings.labeller.enabled and np.count_nonzero(density) > 1:
             model = Embedder(settings.labeller.model, setup.loading.side, setup.loading.device, setup.loading.cache)
             most = _photos_to_embed(setup, settings, unlabelled)
-            tables = embed_stores([labelled, unlabelled.store], model, most, setup.seconds)
+            tables = embed_stores(labelled, unlabelled.store, model, most, setup.seconds)
             self.labeller = Labeller(labelled, tables, len(self.names))
             if most < min(settings.labeller.photos, len(unlabelled.pool)):
                 self.unlabelled = unlabelled.among(tables[1].embedded.tolist())
@@ -170,5 +170,6 @@ def _photos_to_embed(setup: ObjectiveInputs, settings: SsodSettings, unlabelled:
     """Thousands of photos' features would take a CPU longer than a short run itself."""
     if setup.loading.device.type != "cpu" or not setup.steps:
         return settings.labeller.photos
-    views = setup.steps * (1 - settings.burn_in - settings.labels_only_end) * WORLD * unlabelled.count
+    start, end = settings.pseudo_label_phase
+    views = setup.steps * (end - start) * WORLD * unlabelled.count
     return min(max(round(views / VIEWS_PER_EMBEDDING), FIRST_PHOTOS), settings.labeller.photos)

@@ -81,6 +81,11 @@ class SsodSettings:
     scout: ScoutSettings = ScoutSettings()
     labeller: LabellerSettings = LabellerSettings()
 
+    @property
+    def pseudo_label_phase(self) -> tuple[float, float]:
+        """Its start and end, as fractions of the run."""
+        return self.burn_in, 1 - self.labels_only_end
+
 
 @dataclass(frozen=True)
 class SemiSupervisedRecipe(Recipe):
