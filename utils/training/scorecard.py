@@ -55,7 +55,7 @@ def _class_table(result: dict[str, Any], plan: Plan) -> list[list[str]]:
         for name in weeds_first(plan.names, plan.crops)
     ]
     mean = ["all classes", *(percent(model["AP"]) for model in models.values()), f"{sum(boxes.values()):,}"]
-    return [["Class", *models, "Labelled boxes"], *rows, mean]
+    return [["Class", *models, "Training boxes"], *rows, mean]
 
 
 def _notes(result: dict[str, Any]) -> list[str]:
