@@ -206,12 +206,26 @@ def test_the_first_estimate_covers_later_phases_validations_and_the_baseline(mon
         now[0] += seconds
         estimate.end_step()
         clock.tick()
-    first_phase, second_phase, baseline, validations = 492, 500 * 2.8, 2000, 20 * 10
+    first_phase, second_phase, baseline, validations = 492, 500 * 2.8, 2000, 25 * 10
     assert estimate.seconds_left() == pytest.approx(first_phase + second_phase + baseline + validations, rel=0.01)
     told, advice = capsys.readouterr().out.splitlines()
-    assert "with the baseline, will take about 68 minutes more" in told and "fewer --steps" in advice
+    assert "with the baseline, will take about 69 minutes more" in told and "fewer --steps" in advice
     before, estimate.validation_seconds = estimate.seconds_left(), 40
-    assert estimate.seconds_left() == pytest.approx(before + 20 * 30)
+    assert estimate.seconds_left() == pytest.approx(before + 25 * 30)
+
+
+@pytest.mark.parametrize(("validation_images", "trained_for"), [(160, 100 - 3 - 3.5 * 5), (16_000, 50)])
+def test_a_timed_run_keeps_time_for_its_ending_before_any_validation(monkeypatch, validation_images, trained_for):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    clock, objective = RunClock(None, 100), SimpleNamespace(uses_unlabeled=False, step_work=lambda progress: 16)
+    estimate = TimeEstimate(objective, clock, 1, validation_images, SemiSupervisedOptions(minutes=100 / 60))
+    while clock.progress < 1:
+        estimate.begin_step()
+        now[0] += 1
+        estimate.end_step()
+        clock.tick()
+    assert now[0] == pytest.approx(trained_for, abs=1)
 
 
 @pytest.mark.parametrize(

@@ -204,7 +204,9 @@ def test_a_timed_run_fits_its_budget_when_validation_is_slow(monkeypatch):
         if clock.may_validate:
             now[0], validations = now[0] + 5, validations + 1
             clock.note_validation(5)
-    assert validations == 3 and clock.step > 150 and 95 <= now[0] <= 100
+    fitting_points, report = 12.5, 3
+    assert validations == 3 and 99 <= now[0] + fitting_points + report <= 100
+    assert clock.step == (100 - 3 * 5 - fitting_points - report) / 0.5
 
 
 def test_frozen_layers_stay_as_they_were(train, trained_yolov5):

@@ -9,7 +9,7 @@ import numpy as np
 from weedling.utils.console import say
 from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
-from weedling.utils.training.schedule import FINISHING_SECONDS, RunClock
+from weedling.utils.training.schedule import FINISHING_SECONDS, FITTING_VALIDATIONS, RunClock
 
 WARM_UP_STEPS = 3  # These are slow: they allocate memory, record CUDA graphs and save pictures.
 FIRST_STEPS, FIRST_SECONDS = 4, 3  # Timed before the first estimate
@@ -18,7 +18,7 @@ VALIDATION_WORK = 0.5  # Of training on as many pixels. It matters only until a 
 
 
 class TimeEstimate:
-    """Work is counted in images trained on. A run with --minutes needs no estimate, since its clock knows."""
+    """Work is counted in images trained on. A run with --minutes needs only an estimate of its ending."""
 
     def __init__(
         self, objective: Supervised, clock: RunClock, validations: int, validation_images: float, options: TrainOptions
@@ -41,6 +41,7 @@ class TimeEstimate:
         self._steps_seen += 1
         if self._steps_seen > WARM_UP_STEPS:
             self._recent.append((time.monotonic() - self._step_began, self.objective.step_work(self.clock.progress)))
+            self.clock.reserve_ending(self._validation_estimate())
         if self._announced or self.options.minutes or len(self._recent) < FIRST_STEPS:
             return
         if len(self._recent) == RECENT_STEPS or sum(seconds for seconds, _ in self._recent) >= FIRST_SECONDS:
@@ -52,15 +53,23 @@ class TimeEstimate:
         clock, batch_size = self.clock, self.objective.setup.batch_size
         if not self._recent or not clock.steps or self.options.minutes:
             return None
-        seconds, work = np.sum(self._recent, 0)
-        rate, share_left = seconds / work, 1 - clock.progress
+        share_left = 1 - clock.progress
         ahead = clock.progress + share_left * (np.arange(100) + 0.5) / 100
         work_left = share_left * clock.steps * np.mean([self.objective.step_work(progress) for progress in ahead])
-        validations = np.ceil(share_left * self.validations - 1e-9)
+        validations = np.ceil(share_left * self.validations - 1e-9) + FITTING_VALIDATIONS
         if self._baseline_follows:
-            work_left, validations = work_left + clock.steps * batch_size, validations + self.validations
-        validation = self.validation_seconds or rate * self._validation_work
-        return float(rate * work_left + validations * validation + FINISHING_SECONDS)
+            work_left += clock.steps * batch_size
+            validations += self.validations + FITTING_VALIDATIONS
+        return float(
+            self._seconds_per_image() * work_left + validations * self._validation_estimate() + FINISHING_SECONDS
+        )
+
+    def _seconds_per_image(self) -> float:
+        seconds, work = map(sum, zip(*self._recent, strict=True))
+        return seconds / work
+
+    def _validation_estimate(self) -> float:
+        return self.validation_seconds or self._seconds_per_image() * self._validation_work
 
     def _announce(self, seconds: float) -> None:
         end = datetime.now() + timedelta(seconds=seconds)

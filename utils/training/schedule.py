@@ -6,6 +6,8 @@ import time
 from weedling.utils.training.recipe import OptimiserSettings
 
 FINISHING_SECONDS = 3  # For the plots and the summary
+FITTING_VALIDATIONS = 2.5  # Fitting best.pt's and last.pt's operating points takes as long as so many validations.
+MOST_RESERVED = 0.5  # Of a timed run, for what follows its last step
 TRAINING_PER_VALIDATION = 8  # In a timed run, the least time between validations, in units of the time that one takes
 SAVED = ("step", "progress", "stage_start", "stage_step", "reserve")
 
@@ -60,9 +62,14 @@ class RunClock:
             self.progress = min(1 - (1 - self.progress) * (1 - share), 1 if self.step > 1 else 0.99)
         self._ticked = now
 
+    def reserve_ending(self, validation_seconds: float) -> None:
+        """Keep time for the last validation, the operating points and the report."""
+        needed = FINISHING_SECONDS + (1 + FITTING_VALIDATIONS) * validation_seconds
+        self.reserve = min(needed, MOST_RESERVED * (self.seconds or math.inf))
+
     def note_validation(self, seconds: float) -> None:
-        """Its time is no progress, and the last validation will need as much."""
-        self.reserve = FINISHING_SECONDS + seconds
+        """Its time is no progress."""
+        self.reserve_ending(seconds)
         self._ticked = time.monotonic()
         self._rested_until = self._ticked + TRAINING_PER_VALIDATION * seconds
 
