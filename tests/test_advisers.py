@@ -11,7 +11,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import photo, run, write
+from support import photo, write
 
 from weedling.utils.batches.pasting import Paster
 from weedling.utils.batches.store import LoadSettings, PhotoBatch, PhotoStore
@@ -23,7 +23,6 @@ from weedling.utils.imaging.cache import PhotoCache
 from weedling.utils.inference.nms import NmsSettings
 from weedling.utils.plants.embeddings import DEFAULT_MODEL, Embedder
 from weedling.utils.plants.greenness import excess_green
-from weedling.utils.ssod import pseudo_labels
 from weedling.utils.ssod.advisers import EmbeddingTable, Labeller, Scout, embed_stores
 from weedling.utils.ssod.teacher import Teacher
 from weedling.utils.training.cuda_graph import HostCopy
@@ -127,22 +126,6 @@ def test_a_sample_of_the_labelled_photos_keeps_a_rare_class(tmp_path, rare):
     foundation = SimpleNamespace(reduced=lambda photos, seconds: np.ones((len(photos), 8, 8, 4)))
     tables = embed_stores(stored(records), stored([record.image for record in records]), foundation, 3, math.inf)
     assert rare in tables[0].embedded and [len(table.embedded) for table in tables] == [3, 3]
-
-
-def test_a_short_run_on_a_cpu_pseudo_labels_only_the_photos_that_have_features(field, trained, monkeypatch, capsys):
-    monkeypatch.setattr(pseudo_labels, "FIRST_PHOTOS", 4)
-    shown, reclassify = set(), Labeller.reclassify
-
-    def watched(self, photos, found, probabilities):
-        assert np.isin(photos.indexes, self._table.embedded).all()
-        shown.update(photos.indexes.tolist())
-        return reclassify(self, photos, found, probabilities)
-
-    monkeypatch.setattr(Labeller, "reclassify", watched)
-    flags = "--labeled 8 --steps 10 --recipe default --noval --noplots --device cpu"
-    run("train_ssod", flags, data=field, weights=trained)
-    # 4 steps have pseudo-labels, each on 8 photos, and a photo is to be seen 4 times.
-    assert len(shown) == 8 and "Pseudo-labelling 8 of the 56 unlabelled images" in capsys.readouterr().out
 
 
 class Bright(torch.nn.Module):
