@@ -9,8 +9,19 @@ pretrained: {frozen_stride: 4}
 loss: {dynamic: {enabled: true, box: 0.15, cls: 0.02, obj: 0.05}} # Larger gains erase the pretraining.
 ema: {window: 0.2}
 calibrate_boxes: true
+box_voting: true
 
-augment: &strong {scale: 0.6, flipud: 0.5, transpose: 0.25, paste: 3, blur: 0}
+augment: &strong
+  scale: 0.6
+  close_up: 0.25
+  flipud: 0.5
+  transpose: 0.25
+  paste: 3
+  paste_rotate: 0.5
+  paste_shrink: 0.3
+  sharpen: 2
+  noise: 0.015
+  blur: 0
 
 ssod:
   burn_in: 0.2
