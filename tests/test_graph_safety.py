@@ -72,7 +72,8 @@ def step(objective, optimiser_step, progress, boxes):
     [
         ("default", "weedling-n"),
         ("default", "rtmdet-tiny"),
-        *((name, "yolov5n") for name in RECIPES if name != "default"),
+        ("from-start", "weedling-n"),
+        *((name, "yolov5n") for name in RECIPES if name not in ("default", "from-start")),
     ],
 )
 def test_a_step_needs_no_value_and_keeps_its_shapes(recipe, cfg, monkeypatch):

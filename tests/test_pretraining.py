@@ -1,5 +1,6 @@
 """pretrain.py, its scenes, and training from a start."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -19,6 +20,9 @@ from weedling.utils.errors import UserError
 from weedling.utils.imaging.cache import photo_cache
 from weedling.utils.pretraining.pool import FieldPhoto, pool
 from weedling.utils.pretraining.scenes import Scenes
+from weedling.utils.ssod.objective import SemiSupervised
+from weedling.utils.training.options import TrainOptions
+from weedling.utils.training.plan import make_plan
 from weedling.utils.yamls import read_yaml
 
 SHORT = "--steps 4 --window 64 --batch-size 4 --device cpu"
@@ -101,6 +105,14 @@ def test_training_from_a_start_chooses_its_own_scale_and_gives_an_ordinary_model
     assert 192 >= model.imgsz > load_model(start).imgsz == 128
     assert len(model.names) == 3 and not model.notes.is_start
     assert read_yaml(Path("runs/train/exp/hyp.yaml"))["optimiser"]["name"] == "Muon"
+
+
+def test_from_a_start_burn_in_learns_from_the_labels_alone(field):
+    options = TrainOptions(data=str(field), labeled="8", weights="plants")
+    from_start = make_plan(options, SemiSupervised).recipe
+    from_timm = make_plan(replace(options, weights=None), SemiSupervised).recipe
+    assert from_timm.ssod.scout.weight > 0 and from_start.ssod.full_burn_in
+    assert from_start == replace(from_timm, ssod=replace(from_timm.ssod, scout=replace(from_timm.ssod.scout, weight=0)))
 
 
 def test_a_start_is_not_scored_on_a_field_that_it_learnt_from(fields, start):

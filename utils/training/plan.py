@@ -124,7 +124,7 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     if options.weights and options.weights != TIMM_WEIGHTS:
         options = replace(options, weights=str(find_weights(options.weights).absolute()))
         start = load_model(Path(options.weights or ""))
-    base_recipe = "finetune" if start and not start.notes.is_start else "default"
+    base_recipe = _base_recipe(start)
     options = _with_defaults(options, start, base_recipe)
     recipe = _recipe(options, method, base_recipe)
     if options.tile == 0:
@@ -141,6 +141,12 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
         raise UserError(f"{dataset.file}: the validation photos hold no labelled box, so nothing can be scored.")
     plan = Plan(replace(options, data=str(dataset.file), scales=recipe.scales), recipe, dataset, split)
     return plan if options.imgsz else _with_chosen_sizing(plan)
+
+
+def _base_recipe(start: Model | None) -> str:
+    if start is None:
+        return "default"
+    return "from-start" if start.notes.is_start else "finetune"
 
 
 def _with_chosen_sizing(plan: Plan) -> Plan:
