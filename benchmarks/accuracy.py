@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.starts import has_learnt_from, weights_in, with_unseen_start
+from benchmarks.starts import has_learnt_from, recipe_for, weights_in, with_unseen_start
 from benchmarks.suite import ALL, Field, read_suite, verdict
 from benchmarks.tables import ALONE, plot, tables
 from weedling.utils.cli import COUNT, INDEX, option, run_script
@@ -41,7 +41,9 @@ class Options:
         (ALL,), "shares, counts, or list files with {fold} in their names; `all` is the YAML's own", nargs="+"
     )
     folds: tuple[int, ...] = option((0, 1, 2), "each is also its run's seed", type=INDEX, nargs="+")
-    recipes: tuple[str, ...] = option(("default",), "the labels alone are trained with the first", nargs="+")
+    recipes: tuple[str, ...] = option(
+        (), "the labels alone are trained with the first (default: the one that suits the weights)", nargs="+"
+    )
     flags: str = option("", 'for every run, as in --flags="--imgsz 320 --weights yolov5n.pt"')
     alone_flags: str = option("", "then for the runs on labels alone")
     no_alone: bool = option(False, "leave out the runs on labels alone")
@@ -92,16 +94,18 @@ def _fields(options: Options) -> list[Field]:
 
 def _trials(options: Options, fields: list[Field]) -> list[Trial]:
     methods = [(Path(recipe).stem, "train_ssod", recipe, "") for recipe in options.recipes]
+    methods = methods or [("default", "train_ssod", "", "")]
     if len({name for name, *_ in methods}) < len(methods):
         raise UserError("Two of --recipes have the same name. Rename one.")
     if not options.no_alone:
-        methods.insert(0, (ALONE, "train", options.recipes[0], options.alone_flags))
+        methods.insert(0, (ALONE, "train", methods[0][2], options.alone_flags))
     trials = []
     for fold, field, (name, script, recipe, own) in itertools.product(options.folds, fields, methods):
         flags = ["--data", field.data]
         if field.labeled != ALL:
             flags += ["--labeled", field.labeled.replace("{fold}", str(fold)), "--fold", str(fold)]
         flags += ["--seed", str(fold), *shlex.split(f"{options.flags} {field.flags} {own}")]
+        recipe = recipe or recipe_for(weights_in(shlex.join(flags)))
         # A run is reused only for the same settings, whatever its recipe is called.
         key = json.dumps([script, flags, read_recipe(recipe, "default")[0]], sort_keys=True, default=str)
         label = re.sub(r"\W+", "-", f"{field.name} {name} fold{fold}")

@@ -7,10 +7,12 @@ from dataclasses import replace
 from benchmarks.suite import Field
 from weedling.models.checkpoint import load_model
 from weedling.models.releases import find_weights
+from weedling.models.yolo import Model
 from weedling.utils.data.fingerprints import filter_by_fingerprint
 from weedling.utils.data.splits.parts import Dataset
 from weedling.utils.data.splits.photo_sets import PhotoSets
 from weedling.utils.errors import UserError
+from weedling.utils.training.plan import base_recipe
 from weedling.utils.training.starting_model import TIMM_WEIGHTS
 
 
@@ -35,8 +37,16 @@ def weights_in(flags: str) -> str:
 
 def has_learnt_from(weights: str, dataset: Dataset) -> bool:
     """Whether these weights are a start that was trained on any of the dataset's photos, as the same files."""
-    if weights in ("", TIMM_WEIGHTS):
+    if (model := _checkpoint(weights)) is None or not model.notes.is_start:
         return False
-    notes = load_model(find_weights(weights)).notes
-    trained = PhotoSets.from_note(notes.photos or {}, weights).trained
-    return notes.is_start and bool(filter_by_fingerprint([*dataset.train, *dataset.unlabeled, *dataset.val], trained))
+    trained = PhotoSets.from_note(model.notes.photos or {}, weights).trained
+    return bool(filter_by_fingerprint([*dataset.train, *dataset.unlabeled, *dataset.val], trained))
+
+
+def recipe_for(weights: str) -> str:
+    """The one that a run from these weights takes without --recipe."""
+    return base_recipe(_checkpoint(weights))
+
+
+def _checkpoint(weights: str) -> Model | None:
+    return None if weights in ("", TIMM_WEIGHTS) else load_model(find_weights(weights))

@@ -27,6 +27,18 @@ def test_a_suite_is_trained_diagnosed_and_reused(field, trained, monkeypatch):
     assert accuracy.measure(options) == [alone, taught] and Path("runs/accuracy/accuracy.png").exists()
 
 
+@pytest.mark.parametrize(
+    ("flags", "recipe"), [("", "default"), ("--weights plants", "from-start"), ("--weights {}", "finetune")]
+)
+def test_a_run_has_the_recipe_that_a_user_would_get(trained_yolov5, flags, recipe):
+    def recipes(**options):
+        given = accuracy.Options(folds=(0,), flags=flags.format(trained_yolov5), **options)
+        return [(trial.method, trial.arguments[-1]) for trial in accuracy._trials(given, [Field("a", "a.yaml", "8")])]
+
+    assert recipes() == [(ALONE, recipe), ("default", recipe)]
+    assert recipes(recipes=("paper",)) == [(ALONE, "paper"), ("paper", "paper")]
+
+
 def test_a_suites_paths_are_relative_to_it(tmp_path):
     data = write(tmp_path / "a/a.yaml", "")
     write(tmp_path / "a/fold0.txt", "")

@@ -124,9 +124,9 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     if options.weights and options.weights != TIMM_WEIGHTS:
         options = replace(options, weights=str(find_weights(options.weights).absolute()))
         start = load_model(Path(options.weights or ""))
-    base_recipe = _base_recipe(start)
-    options = _with_defaults(options, start, base_recipe)
-    recipe = _recipe(options, method, base_recipe)
+    base = base_recipe(start)
+    options = _with_defaults(options, start, base)
+    recipe = _recipe(options, method, base)
     if options.tile == 0:
         options = replace(options, tile=(options.imgsz or 0) * max(recipe.scales))
     if start:
@@ -143,7 +143,7 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
     return plan if options.imgsz else _with_chosen_sizing(plan)
 
 
-def _base_recipe(start: Model | None) -> str:
+def base_recipe(start: Model | None) -> str:
     if start is None:
         return "default"
     return "from-start" if start.notes.is_start else "finetune"
