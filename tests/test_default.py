@@ -183,7 +183,9 @@ def test_burn_in_fills_its_batch_with_proposals_or_else_with_labels(field, train
 
 
 @pytest.mark.parametrize(("steps", "epochs", "pool"), [(5, None, 16), (30, None, 24), (90, None, 56), (None, 4, 56)])
-def test_a_short_run_pseudo_labels_only_photos_whose_features_it_repays(field, hub, monkeypatch, steps, epochs, pool):
+def test_a_short_run_pseudo_labels_only_photos_whose_features_it_repays(
+    field, hub, monkeypatch, capsys, steps, epochs, pool
+):
     """Two fifths of the steps pseudo-label 8 photos each, and each photo is to be seen 4 times."""
     monkeypatch.setattr(pseudo_labels, "FIRST_PHOTOS", 16)
     options, cpu = TrainOptions(data=str(field), labeled="8", imgsz=96, steps=steps, epochs=epochs), torch.device("cpu")
@@ -194,4 +196,5 @@ def test_a_short_run_pseudo_labels_only_photos_whose_features_it_repays(field, h
         for loader in (objective.unlabelled, objective.pseudo.unlabelled)
     )
     assert len(burnt_in) == 56 and len(labelled) == pool
+    assert (f"Pseudo-labelling {pool} of the 56 " in capsys.readouterr().out) == (pool < 56)
     assert labelled == set(objective.pseudo.labeller._table.embedded.tolist())
