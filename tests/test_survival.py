@@ -2,6 +2,7 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import random
 import signal
@@ -13,8 +14,10 @@ from pathlib import Path
 import pytest
 from support import ROOT, run, weights_of, words, write
 
+from weedling import train_ssod
 from weedling.models.checkpoint import load_checkpoint
 from weedling.utils.errors import UserError
+from weedling.utils.training import loop
 from weedling.utils.training.loop import Loop
 
 RUN = Path("runs/train/exp")
@@ -69,27 +72,39 @@ def test_ctrl_c_and_sigterm_save_before_at_and_after_burn_in(flags, unbroken, mo
     assert run("train_ssod", "--resume")["steps"] == 40
 
 
-# Saves after every step, so that kills land inside writes too.
-EAGER = "import weedling.train_ssod as t, weedling.utils.training.loop as l; l.SAVE_SECONDS = 0; t.main()"
+def train_eagerly(arguments, began):
+    """In a process of its own. It saves after every step, so that kills land inside writes too."""
+    run_loop, loop.SAVE_SECONDS = Loop.run, 0
+
+    def announced(self):
+        began.set()
+        run_loop(self)
+
+    Loop.run, sys.argv[1:] = announced, arguments
+    train_ssod.main()
 
 
 def test_ten_kills_at_random_moments(flags, unbroken):
     rng, reached = random.Random(0), []
+    processes = multiprocessing.get_context("forkserver")
+    processes.set_forkserver_preload([__name__, "torch._dynamo"])  # Imports take longer than each run.
     for attempt in range(11):
-        arguments = [sys.executable, "-c", EAGER, *(["--resume"] if attempt else flags)]
-        environment = os.environ | {"PYTHONPATH": str(ROOT)}
-        with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, env=environment) as process:
-            assert any(line.startswith("Training for") for line in process.stdout)
-            if attempt == 10:
-                assert process.wait() == 0
-                break
-            last, seen = RUN / "weights/last.pt", set()
-            wanted = rng.randint(2, 4) * bool(attempt)  # The first kill comes before any checkpoint.
-            while len(seen) < wanted and process.poll() is None:
-                seen.add(last.exists() and last.stat().st_mtime_ns)
-                time.sleep(0.002)
-            time.sleep(rng.uniform(0, 0.1))
-            process.kill()
+        began = processes.Event()
+        process = processes.Process(target=train_eagerly, args=(["--resume"] if attempt else flags, began), daemon=True)
+        process.start()
+        assert began.wait(120)
+        if attempt == 10:
+            process.join()
+            assert process.exitcode == 0
+            break
+        last, seen = RUN / "weights/last.pt", set()
+        wanted = rng.randint(2, 4) * bool(attempt)  # The first kill comes before any checkpoint.
+        while len(seen) < wanted and process.is_alive():
+            seen.add(last.exists() and last.stat().st_mtime_ns)
+            time.sleep(0.002)
+        time.sleep(rng.uniform(0, 0.1))
+        process.kill()
+        process.join()
         reached.append(load_checkpoint(last)[1]["clock"]["step"] if last.exists() else 0)
     assert min(reached) < 10 < max(reached) < 40
     assert_same_run(RUN, unbroken)
