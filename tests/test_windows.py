@@ -50,26 +50,13 @@ def labelled(file, size, *plants):
         ((10, 30), 640, (960, None, 192)),  # Seedlings are enlarged, by at most half.
         ((36, 80), 1920, (960, None, 192)),
         ((36, 80), 4000, (640, 1290, 192)),  # In a 12 MP photo they don't shrink away.
+        ((27, 420), 640, (416, None, 320)),  # Whole rows of a crop fit a window, and seedlings are detected larger.
         ((18, 600), 1024, (1024, None, 640)),  # Windows hold the large plants.
     ],
 )
 def test_the_scale_follows_the_plants(plants, photo, expected):
     sizing = choose_sizing(np.repeat(plants, 20).reshape(-1, 2), photo, may_tile=True)
     assert (sizing.imgsz, sizing.tile, sizing.window) == expected and f"--imgsz {sizing.imgsz}" in sizing.reason
-
-
-@pytest.mark.parametrize(
-    ("small", "rows", "expected"),
-    [
-        (27, 10, (480, 320)),  # A few whole rows of a crop fit a window, and seedlings are detected larger.
-        (32, 10, (416, 288)),
-        (27, 30, (320, 320)),  # Many would outgrow what the network has seen.
-        (45, 10, (256, 256)),  # The smallest size already shows these plants well.
-    ],
-)
-def test_whole_photos_are_detected_larger_than_they_are_trained_on(small, rows, expected):
-    sizing = choose_sizing(np.array([(small, small)] * (100 - rows) + [(100, 600)] * rows), 640, may_tile=True)
-    assert (sizing.imgsz, sizing.window) == expected
 
 
 @given(st.floats(1, 3000), st.integers(16, 20000), st.booleans())

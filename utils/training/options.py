@@ -56,7 +56,7 @@ class TrainOptions:
     )
     window: int | None = option(
         None,
-        "train on square windows of this side, cut at the scale of --imgsz. One of 2/3 of --imgsz or more holds the "
+        "train on square windows of this side, cut at the scale of --imgsz. One of 70% of --imgsz or more holds the "
         "whole photo, shrunk (default: to suit the plants)",
         type=SIDE,
     )

@@ -2,24 +2,20 @@
 
 import math
 from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
 
 STEP = 32  # Sizes are multiples of this
 SMALL_SHARE, LARGE_SHARE = 0.2, 0.95  # The quantiles of the plants' sizes that count as small and large
-FITTING_SHARE = 0.8  # Of the plants, that may not be detected at a larger size than the window
 SMALL_PIXELS = 18  # That a small plant should measure in the network's input
 SMALL_PIXELS_SHRUNK = 14  # And in training on whole photos, whose size sets a step's cost. Zooming makes up for it.
-SMALL_PIXELS_DETECTED = 21  # And in detection afterwards, if small plants made that size larger than MIN_SIDE
 WINDOW_MARGIN = 1.25  # A window's side over a large plant's long side
 MAX_ZOOM = 1.5  # Enlarging a photo further shows the network nothing more
 MIN_SIDE = 256
 MAX_WHOLE = 1280  # Larger inputs are detected in tiles
 TILE_INPUT = 640
 MIN_WINDOW, MAX_WINDOW = 192, 640
-# A window of under this share of the photo's side is cut from it. A larger one holds it, shrunk.
-WORTH_WINDOWS = Fraction(2, 3)
+WORTH_WINDOWS = 0.7  # A window of under this share of the photo's side is cut from it. A larger one holds it, shrunk.
 
 
 @dataclass(frozen=True)
@@ -44,10 +40,7 @@ def choose_sizing(plants: np.ndarray, photo_side: int, may_tile: bool, window: i
         window = min(max(window, MIN_WINDOW), MAX_WINDOW)
         if window >= WORTH_WINDOWS * side:
             window = side_for(SMALL_PIXELS_SHRUNK)
-            side = side_for(SMALL_PIXELS_DETECTED) if window > MIN_SIDE else side
-            # Most plants must stay within the window's size, since the network has seen none larger.
-            longest = min(float(np.quantile(plants.max(1), FITTING_SHARE)) / photo_side, 1)
-            side = min(side, STEP * math.floor(window / max(WORTH_WINDOWS, Fraction(longest)) / STEP))
+            side = min(side, STEP * math.floor(window / WORTH_WINDOWS / STEP))
     zoom = side / photo_side
     imgsz, tile = (side, None) if side <= MAX_WHOLE else (TILE_INPUT, round(TILE_INPUT / zoom))
     flags = f"--imgsz {imgsz}" + (f" --tile {tile}" if tile else "") + (f" --window {window}" if window < side else "")
