@@ -126,11 +126,29 @@ def test_the_guard_is_fitted_where_it_helps(crop_box, margin):
     assert margin is None or sprayer.point.unguarded_thresholds["dock"] >= 0.8 > sprayer.point.thresholds["dock"]
 
 
+@pytest.mark.parametrize(("weeds", "touched", "margin"), [(4, 1, None), (30, 1, 0), (4, 20, 0)])
+def test_a_few_weeds_get_a_guard_only_if_the_crops_limit_needs_it(weeds, touched, margin):
+    """So few can't show that the crop's boxes hold weeds too."""
+    found_crop, stray = (box(0), 0.9, MAIZE), (box(0), 0.8, DOCK)
+    crop = [([MAIZE], [found_crop] + [stray] * (n < touched)) for n in range(60)]
+    sprayer = fitted(photos(*[([DOCK], [stray])] * weeds, *crop))
+    assert (sprayer.point.guard_margin, sprayer.figures["weeds_hit"]) == (margin, 1)
+    assert sprayer.figures["crops_hit"] <= 0.05
+
+
 def test_a_rare_class_that_other_boxes_cover_keeps_the_common_threshold():
     common = [([DOCK, MAIZE], [(box(0), 0.2 + spread(n) / 2, DOCK)]) for n in range(100)]
     rare = [([GRASS, MAIZE], [(box(0), 0.6, GRASS), (box(0), 0.3, DOCK)])] * 6
     thresholds = fitted(photos(*common, *rare)).point.thresholds
     assert thresholds["grass"] == thresholds["dock"] <= 0.2
+
+
+@pytest.mark.parametrize(("weeds", "crop_score", "threshold"), [(4, 0.105, 0.25), (30, 0.105, 0.61), (4, 0.705, 0.76)])
+def test_a_few_weeds_raise_the_default_threshold_only_to_spare_the_crop(weeds, crop_score, threshold):
+    """The weeds score 0.805, and a box on clean ground makes thresholds up to 0.4 a little wasteful."""
+    weedy = [([DOCK], [(box(0), 0.805, DOCK), (box(5), 0.405, DOCK), (box(7), 0.245, DOCK)])] * weeds
+    sprayer = fitted(photos(*weedy, *[([MAIZE], [(box(0), crop_score, DOCK)])] * 40))
+    assert (sprayer.point.thresholds["dock"], sprayer.figures["crops_hit"]) == (threshold, 0)
 
 
 def test_a_class_with_many_plants_gets_its_own_threshold():

@@ -42,6 +42,7 @@ class PointFit:
         self._ranks = [self._class_ranks(group) for group in self._groups]
         self._strays = [self._stray_boxes(group) for group in self._groups]
         self._crop_plants = int((~coverage.is_weed).sum())
+        self._has_few_weeds = coverage.is_weed.sum() < MIN_PLANTS
         self._min_gain = max(MIN_GAIN, MIN_GAIN_WEEDS / coverage.is_weed.sum())
         crops = np.flatnonzero(~coverage.is_weed_class).tolist()
         margins = GUARD_MARGINS if self._crop_plants else GUARD_MARGINS[: bool(crops)]
@@ -54,8 +55,7 @@ class PointFit:
         """For a model with these classes, which are the first of the evaluation's."""
         strays = np.sum(self._strays, 0)
         worths = {
-            # A margin covers weeds, which few photos may not show.
-            guard: self._worth(wetting, strays).max() - (self._min_gain if guard and guard[0] else 0)
+            guard: self._worth(wetting, strays).max() - self._hidden_cost(guard)
             for guard, wetting in self.shared.items()
         }
         guard = max(worths, key=worths.__getitem__)
@@ -74,6 +74,10 @@ class PointFit:
         hit = np.hstack([wetting.hit for wetting in self.shared.values()])
         crop_hits = hit[~is_weed][:, hit[is_weed].mean(0) >= recall].sum(0)
         return float(crop_hits.min() / max(self._crop_plants, 1)) if len(crop_hits) else None
+
+    def _hidden_cost(self, guard: Guard) -> float:
+        """A guard covers weeds too. Few photos may not show that of a margin, nor few weeds of any guard."""
+        return self._min_gain if guard and (guard[0] or self._has_few_weeds) else 0
 
     def _thresholds(self, guard: Guard, names: tuple[str, ...]) -> dict[str, float]:
         """Each class with enough plants tries, in turn, a threshold of its own at some ratio to the common one."""
@@ -101,7 +105,7 @@ class PointFit:
     def _worth(self, wetting: Wetting, strays: np.ndarray) -> np.ndarray:
         """At each level, the share of weeds hit less the waste, so that no point sprays everything for its last weed.
 
-        It is -inf beyond the crop's limit.
+        It is -inf at a level that may not be chosen.
         """
         coverage, target = self._coverage, self._limits.target_recall
         weeds_hit, crop_hits = wetting.hit[coverage.is_weed].mean(0), wetting.hit[~coverage.is_weed].sum(0)
@@ -111,7 +115,14 @@ class PointFit:
         if target is not None:
             recalls = [weeds_hit, *(wetting.hit[coverage.classes == index].mean(0) for index in self._numerous)]
             worth += TARGET_BONUS * (np.array(recalls) >= target).sum(0)
-        return np.where(crop_hits <= self._allowed_crop_hits(), worth, -np.inf)
+        return np.where(self._allowed_levels(crop_hits), worth, -np.inf)
+
+    def _allowed_levels(self, crop_hits: np.ndarray) -> np.ndarray:
+        """Those within the crop's limit. A few weeds may all score high by chance, so they can't raise the default."""
+        spares_crop, to_default = crop_hits <= self._allowed_crop_hits(), NmsSettings.conf_thres >= LEVELS
+        if self._has_few_weeds and (spares_crop & to_default).any():
+            return spares_crop & to_default
+        return spares_crop
 
     def _allowed_crop_hits(self) -> float:
         """As if the next photo's crop were all hit, so that the limit holds on average on new photos too.
