@@ -6,6 +6,7 @@
 It can be stopped at any time: the same command carries on, and a wider one reuses the runs that it shares.
 """
 
+import functools
 import hashlib
 import itertools
 import json
@@ -53,11 +54,19 @@ class Options:
 
 
 @dataclass(frozen=True)
+class Method:
+    name: str  # ALONE, or the recipe's name
+    script: str
+    recipe: str = ""  # Empty for the one that suits the weights
+    flags: str = ""
+
+
+@dataclass(frozen=True)
 class Trial:
     data: str
     labeled: str
     fold: int
-    method: str  # ALONE, or the recipe's name
+    method: str  # Its name
     script: str
     arguments: tuple[str, ...]
     folder: Path
@@ -92,26 +101,30 @@ def _fields(options: Options) -> list[Field]:
     return [Field(Path(data).stem, data, labeled) for data in options.data for labeled in options.labeled]
 
 
-def _trials(options: Options, fields: list[Field]) -> list[Trial]:
-    methods = [(Path(recipe).stem, "train_ssod", recipe, "") for recipe in options.recipes]
-    methods = methods or [("default", "train_ssod", "", "")]
-    if len({name for name, *_ in methods}) < len(methods):
+def _methods(options: Options) -> list[Method]:
+    methods = [Method(Path(recipe).stem, "train_ssod", recipe) for recipe in options.recipes]
+    methods = methods or [Method("default", "train_ssod")]
+    if len({method.name for method in methods}) < len(methods):
         raise UserError("Two of --recipes have the same name. Rename one.")
-    if not options.no_alone:
-        methods.insert(0, (ALONE, "train", methods[0][2], options.alone_flags))
-    trials = []
-    for fold, field, (name, script, recipe, own) in itertools.product(options.folds, fields, methods):
+    if options.no_alone:
+        return methods
+    return [Method(ALONE, "train", methods[0].recipe, options.alone_flags), *methods]
+
+
+def _trials(options: Options, fields: list[Field]) -> list[Trial]:
+    trials, suited_recipe = [], functools.cache(recipe_for)
+    for fold, field, method in itertools.product(options.folds, fields, _methods(options)):
         flags = ["--data", field.data]
         if field.labeled != ALL:
             flags += ["--labeled", field.labeled.replace("{fold}", str(fold)), "--fold", str(fold)]
-        flags += ["--seed", str(fold), *shlex.split(f"{options.flags} {field.flags} {own}")]
-        recipe = recipe or recipe_for(weights_in(shlex.join(flags)))
+        flags += ["--seed", str(fold), *shlex.split(f"{options.flags} {field.flags} {method.flags}")]
+        recipe = method.recipe or suited_recipe(weights_in(shlex.join(flags)))
         # A run is reused only for the same settings, whatever its recipe is called.
-        key = json.dumps([script, flags, read_recipe(recipe, "default")[0]], sort_keys=True, default=str)
-        label = re.sub(r"\W+", "-", f"{field.name} {name} fold{fold}")
+        key = json.dumps([method.script, flags, read_recipe(recipe, "default")[0]], sort_keys=True, default=str)
+        label = re.sub(r"\W+", "-", f"{field.name} {method.name} fold{fold}")
         folder = Path(options.project) / f"{label}-{hashlib.blake2b(key.encode(), digest_size=4).hexdigest()}"
         amount = Path(field.labeled).name.replace("{fold}", "*")
-        trials.append(Trial(field.name, amount, fold, name, script, (*flags, "--recipe", recipe), folder))
+        trials.append(Trial(field.name, amount, fold, method.name, method.script, (*flags, "--recipe", recipe), folder))
     return trials
 
 
