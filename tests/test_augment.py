@@ -22,7 +22,7 @@ from weedling.utils.batches.augment import (
     sharpen,
 )
 from weedling.utils.batches.loader import ShuffledOrder, mosaic_indexes
-from weedling.utils.batches.pasting import SEEDLING_SIDE, _rotated, _transformed
+from weedling.utils.batches.pasting import SEEDLING_SIDE, PlantCutout, _random_pose, _random_rotation
 from weedling.utils.batches.store import LoadSettings, PhotoBatch, PhotoStore
 from weedling.utils.batches.targets import Source, Targets
 from weedling.utils.data.records import LabelledPhoto
@@ -199,7 +199,7 @@ def test_a_close_up_shows_a_plant_whole_and_large_with_its_box(tmp_path):
 def test_a_rotated_plant_fills_its_new_box():
     bar = np.zeros((10, 40, 4), np.uint8) + np.array([0, 200, 0, 255], np.uint8)
     rng = np.random.default_rng(0)
-    turned = [_rotated(bar, rng) for _ in range(30)]
+    turned = [_random_rotation(PlantCutout(bar, 0), rng).applied(bar) for _ in range(30)]
     for pixels in turned:
         x, y, width, height = cv2.boundingRect((pixels[..., 3] > 127).astype(np.uint8))
         assert max(x, y) <= 1 and width >= pixels.shape[1] - 2 and height >= pixels.shape[0] - 2
@@ -222,9 +222,8 @@ def test_half_of_the_views_get_noise_up_to_the_limit():
 
 def test_only_large_plants_are_shrunk_and_no_further_than_a_seedling():
     rng = np.random.default_rng(0)
-    large, small = (
-        [len(_transformed(np.zeros((side, side, 4), np.uint8), 1, rng)) for _ in range(100)] for side in (200, 20)
-    )
+    plants = [PlantCutout(np.zeros((side, side, 4), np.uint8), 0) for side in (200, 20)]
+    large, small = ([len(_random_pose(plant, 0, 1, rng).applied(plant.pixels)) for _ in range(100)] for plant in plants)
     assert SEEDLING_SIDE <= min(large) < 20 and max(large) <= 100 and min(small) >= 10 and max(small) > 20
 
 

@@ -23,7 +23,7 @@ def sides(boxes: np.ndarray) -> np.ndarray:
 
 
 def area(boxes: np.ndarray) -> np.ndarray:
-    return sides(boxes).prod(-1)
+    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
 def intersection(first: np.ndarray, second: np.ndarray) -> np.ndarray:

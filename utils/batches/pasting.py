@@ -1,7 +1,10 @@
 """Copy-paste augmentation, so that a rare weed is seen as often as the crop, and on every soil."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -18,6 +21,7 @@ PLACES_TRIED = 12
 MAX_COVERED = 0.2  # Of either plant's box, where two overlap
 MAX_STRETCH = 0.15  # The logarithm of the factor
 SEEDLING_SIDE = 14  # Pixels
+MIN_SIDE = 5  # Pixels
 MIN_GROUND = 30  # Pixels
 MAX_ALIKE = 0.15  # The share of the ground that has the plant's colour, over the share of its box that has
 
@@ -26,6 +30,16 @@ MAX_ALIKE = 0.15  # The share of the ground that has the plant's colour, over th
 class PlantCutout:
     pixels: np.ndarray  # [H, W, 4] uint8: the plant's box, with its opacity last
     class_index: int
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    @cached_property
+    def hull(self) -> np.ndarray | None:
+        """The corners [N, 2] of its leaves' convex hull, which bound them at any angle."""
+        leaves = cv2.findNonZero((self.pixels[..., 3] > 127).astype(np.uint8))
+        return None if leaves is None else cv2.convexHull(leaves).reshape(-1, 2)
 
 
 def cut_out_plant(pixels: np.ndarray, ground: np.ndarray) -> np.ndarray | None:
@@ -83,55 +97,83 @@ class Paster:
         self, photos: PhotoBatch, rate: float, rng: np.random.Generator, rotate: float = 0, shrink: float = 0
     ) -> PhotoBatch:
         """With about `rate` plants tried in each photo, where there is room. Every class is as likely."""
-        canvas, parts = photos.host_pixels(), [photos.targets]
+        canvas, pasted = photos.host_pixels(), []
         for index, count in enumerate(rng.poisson(rate if self.by_class else 0, len(photos.pixels))):
             taken, window = photos.targets.boxes[photos.targets.image == index], photos.windows[index].astype(int)
             for _ in range(count):
                 plants = self.by_class[rng.integers(len(self.by_class))]
                 plant = plants[rng.integers(len(plants))]
-                pixels = _transformed(
-                    _rotated(plant.pixels, rng) if rotate and rng.random() < rotate else plant.pixels, shrink, rng
-                )
-                if (box := _free_place(pixels.shape[1::-1], window, taken, rng)) is not None:
-                    place, opacity = canvas[index, box[1] : box[3], box[0] : box[2]], pixels[..., 3] / np.float32(255)
-                    place[:] = cv2.blendLinear(place, pixels[..., :3], 1 - opacity, opacity)
-                    taken = np.vstack([taken, box])
-                    parts.append(
-                        Targets.from_labels(np.array([index]), taken[-1:], np.array([plant.class_index]), Source.PASTED)
-                    )
-        return replace(photos, pixels=upload(canvas, photos.pixels.device), targets=Targets.concatenate(parts))
+                pose = _random_pose(plant, rotate, shrink, rng)
+                if (box := _free_place(pose.size, window, taken, rng)) is not None:
+                    _blend(canvas[index, box[1] : box[3], box[0] : box[2]], pose.applied(plant.pixels))
+                    taken = np.concatenate([taken, box[None]])
+                    pasted.append((index, plant.class_index, *box))
+        rows = np.array(pasted, np.int64).reshape(-1, 6)
+        added = Targets.from_labels(rows[:, 0], rows[:, 2:], rows[:, 1], Source.PASTED)
+        targets = Targets.concatenate([photos.targets, added])
+        return replace(photos, pixels=upload(canvas, photos.pixels.device), targets=targets)
 
 
-def _transformed(pixels: np.ndarray, shrink: float, rng: np.random.Generator) -> np.ndarray:
-    """Turned, perhaps mirrored, and from half to 1.2 times the size, or with a probability of `shrink` smaller yet."""
-    turned = np.rot90(pixels[:: rng.choice([-1, 1])], int(rng.integers(4)))
-    size, zoom = np.array(turned.shape[1::-1]), rng.uniform(0.5, 1.2)
-    least = SEEDLING_SIDE / np.sqrt(size.prod())
+def _blend(ground: np.ndarray, plant: np.ndarray) -> None:
+    """The plant over the ground, in place."""
+    opacity = plant[..., 3] / np.float32(255)
+    ground[:] = cv2.blendLinear(ground, cv2.cvtColor(plant, cv2.COLOR_RGBA2RGB), 1 - opacity, opacity)
+
+
+class _Rotation(NamedTuple):
+    matrix: np.ndarray  # [2, 3]
+    size: tuple[int, int]  # Width and height of the result
+
+    def applied(self, pixels: np.ndarray) -> np.ndarray:
+        rotated = cv2.warpAffine(pixels, self.matrix, self.size, borderMode=cv2.BORDER_REPLICATE)
+        rotated[..., 3] = cv2.warpAffine(cv2.extractChannel(pixels, 3), self.matrix, self.size)
+        return rotated
+
+
+class _Pose(NamedTuple):
+    """How a plant is to be shown. Its size is known before any pixel is, since a large plant often finds no room."""
+
+    rotation: _Rotation | None
+    is_flipped: bool
+    quarter_turns: int
+    size: tuple[int, int]
+    is_shrunk: bool
+
+    def applied(self, pixels: np.ndarray) -> np.ndarray:
+        rotated = self.rotation.applied(pixels) if self.rotation else pixels
+        whole_pixels = rotated.view(np.uint32)  # Four bytes are copied faster together.
+        turned = np.rot90(whole_pixels[::-1] if self.is_flipped else whole_pixels, self.quarter_turns)
+        interpolation = cv2.INTER_AREA if self.is_shrunk else cv2.INTER_LINEAR
+        return cv2.resize(turned.copy().view(np.uint8), self.size, interpolation=interpolation)
+
+
+def _random_pose(plant: PlantCutout, rotate: float, shrink: float, rng: np.random.Generator) -> _Pose:
+    """Turned, perhaps flipped, and from half to 1.2 times the size, or with a probability of `shrink` smaller yet."""
+    rotation = _random_rotation(plant, rng) if rotate and rng.random() < rotate else None
+    is_flipped, quarter_turns = not rng.integers(2), int(rng.integers(4))
+    width, height = rotation.size if rotation else plant.size
+    if quarter_turns % 2:
+        width, height = height, width
+    zoom, least = rng.uniform(0.5, 1.2), SEEDLING_SIDE / math.sqrt(width * height)
     is_shrunk = bool(shrink) and rng.random() < shrink and least < 0.5
     if is_shrunk:
-        zoom = np.exp(rng.uniform(np.log(least), np.log(0.5)))
-    size = np.maximum(size * zoom, 5).astype(int).tolist()
-    return cv2.resize(
-        np.ascontiguousarray(turned), size, interpolation=cv2.INTER_AREA if is_shrunk else cv2.INTER_LINEAR
-    )
+        zoom = math.exp(rng.uniform(math.log(least), math.log(0.5)))
+    size = max(int(width * zoom), MIN_SIDE), max(int(height * zoom), MIN_SIDE)
+    return _Pose(rotation, is_flipped, quarter_turns, size, is_shrunk)
 
 
-def _rotated(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Turned by any angle and stretched a little, in a box that is as loose around its leaves as the label was."""
-    size = np.array(pixels.shape[1::-1])
-    points = cv2.findNonZero((pixels[..., 3] > 127).astype(np.uint8))
-    if points is None:
-        return pixels
-    leaves = points.reshape(-1, 2)
-    looseness = np.sqrt((size / (np.ptp(leaves, axis=0) + 1)).prod())
-    stretch = np.exp(rng.uniform(-MAX_STRETCH, MAX_STRETCH))
+def _random_rotation(plant: PlantCutout, rng: np.random.Generator) -> _Rotation | None:
+    """By any angle, with a little stretch, into a box that is as loose around the leaves as the label was."""
+    if plant.hull is None:
+        return None
+    looseness = math.sqrt((plant.size / (np.ptp(plant.hull, axis=0) + 1)).prod())
+    stretch = math.exp(rng.uniform(-MAX_STRETCH, MAX_STRETCH))
     linear = cv2.getRotationMatrix2D((0, 0), rng.uniform(0, 360), 1)[:, :2] * (stretch, 1 / stretch)
-    moved = leaves @ linear.T
-    new_size = np.maximum((np.ptp(moved, axis=0) + 1) * looseness, 2).round()
-    shift = (new_size - 1) / 2 - (moved.min(0) + moved.max(0)) / 2
-    matrix, shape = np.column_stack([linear, shift]), new_size.astype(int).tolist()
-    colour = cv2.warpAffine(pixels[..., :3], matrix, shape, borderMode=cv2.BORDER_REPLICATE)
-    return np.dstack([colour, cv2.warpAffine(pixels[..., 3], matrix, shape)])
+    moved = plant.hull @ linear.T
+    low, high = moved.min(0), moved.max(0)
+    size = np.maximum((high - low + 1) * looseness, 2).round()
+    shift = (size - 1) / 2 - (low + high) / 2
+    return _Rotation(np.column_stack([linear, shift]), (int(size[0]), int(size[1])))
 
 
 def _free_place(
@@ -141,6 +183,6 @@ def _free_place(
     if (room < 0).any():
         return None
     corners = window[:2] + rng.integers(0, room + 1, (PLACES_TRIED, 2))
-    boxes = np.hstack([corners, corners + size])
+    boxes = np.concatenate([corners, corners + size], 1)
     free = (intersection(boxes, taken) <= MAX_COVERED * np.minimum(area(boxes)[:, None], area(taken))).all(1)
     return boxes[free.argmax()] if free.any() else None

@@ -70,8 +70,8 @@ def _proposal_rows(proposals: Targets, views: Predictions[np.ndarray]) -> np.nda
     everything = Predictions(views.rows.reshape(-1, views.rows.shape[2]))
     centred = to_centred(proposals.boxes)
     fit = iou(proposals.boxes, to_corners(everything.boxes)) * everything.objectness
-    distance = np.abs(centred[:, None, :2] - everything.boxes[:, :2]).sum(2)
-    lender = np.where(fit.any(1), fit.argmax(1), distance.argmin(1))
+    lender, missed = fit.argmax(1), ~fit.any(1)
+    lender[missed] = np.abs(centred[missed, None, :2] - everything.boxes[:, :2]).sum(2).argmin(1)
     return np.column_stack([centred, proposals.scores, everything.class_scores[lender]])
 
 
