@@ -45,9 +45,8 @@ class Runner:
         return self.python(PACKAGE / f"{script}.py", *LIKE_YOLOV5.get(script, ()), *arguments)
 
     def python(self, *arguments: object) -> Timing:
-        return self._time(
-            [sys.executable, *arguments], {"WEEDLING_CACHE": self.scratch / "cache", "PYTHONPATH": PACKAGE}
-        )
+        path = os.pathsep.join(filter(None, [str(PACKAGE), os.environ.get("PYTHONPATH")]))
+        return self._time([sys.executable, *arguments], {"WEEDLING_CACHE": self.scratch / "cache", "PYTHONPATH": path})
 
     def peer(self, script: str, *arguments: object) -> Timing | None:
         """It tries to reach the internet as it starts, so it runs without a network."""
