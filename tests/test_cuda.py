@@ -37,9 +37,10 @@ def test_replayed_steps_learn_what_plain_steps_and_a_cpu_learn(field, trained, m
 
 
 @pytest.mark.parametrize("flags", ["--precision bf16 --scales 1 2", "--precision fp16 --scales 1 --batch-size -1"])
-def test_mixed_precision_trains_and_resumes(field, trained, flags):
+def test_mixed_precision_trains_and_resumes(field, trained_yolov5, flags):
+    flags = f"--labeled 32 --imgsz 96 --steps 40 --recipe paper {flags}"
     with interrupted(20):
-        run("train_ssod", f"--labeled 32 --imgsz 96 --steps 40 --recipe paper {flags}", data=field, weights=trained)
+        run("train_ssod", flags, data=field, weights=trained_yolov5)
     summary = run("train_ssod", "--resume")
     assert summary["pseudo_boxes"] > 0 and summary["skipped_steps"] < 5 and summary["last"]["AP"] > 0.05
     assert run("val", "--noplots")["AP"] == pytest.approx(summary["AP"], abs=0.01)
@@ -61,15 +62,17 @@ def test_the_default_recipe_learns_the_drawn_field(field, hub):
 
 
 @pytest.mark.parametrize("recipe", ["guided-teacher", "consistent-teacher"])
-def test_a_replayed_step_follows_its_mode_and_a_restart(field, trained, monkeypatch, recipe):
+def test_a_replayed_step_follows_its_mode_and_a_restart(field, trained_yolov5, monkeypatch, recipe):
     changes = "loss: {dynamic: {guide: {attached: 0.25}}}, ssod: {burn_in: 0.5, restart: true}"
-    values = {"data": field, "weights": trained, "recipe": write(Path("r.yaml"), f"{{extends: {recipe}, {changes}}}")}
+    changed = write(Path("r.yaml"), f"{{extends: {recipe}, {changes}}}")
+    values = {"data": field, "weights": trained_yolov5, "recipe": changed}
     flags = "--labeled 8 --imgsz 96 --steps 16 --noplots --precision fp32"
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     run("train_ssod", f"{flags} --name replayed", **values)
     monkeypatch.setattr(GraphedFunction, "_replayed", lambda self, function, arguments: function(*arguments))
     run("train_ssod", f"{flags} --name plain", **values)
-    moved = (weights("plain") - torch.cat([p.detach().flatten() for p in load_model(trained).parameters()])).norm()
+    start = torch.cat([p.detach().flatten() for p in load_model(trained_yolov5).parameters()])
+    moved = (weights("plain") - start).norm()
     assert (weights("replayed") - weights("plain")).norm() < 0.1 * moved
 
 
