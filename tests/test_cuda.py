@@ -26,7 +26,8 @@ def weights(name):
 
 @pytest.mark.parametrize("optimiser", ["SGD", "AdamW"])
 def test_replayed_steps_learn_what_plain_steps_and_a_cpu_learn(field, trained, monkeypatch, optimiser):
-    flags = f"--labeled 8 --imgsz 96 --scales 1 --steps 8 --noplots --precision fp32 --optimizer {optimiser}"
+    flags = "--labeled 8 --imgsz 96 --scales 1 --steps 8 --noplots --precision fp32 --recipe finetune"
+    flags += f" --optimizer {optimiser}"
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     run("train", f"{flags} --name replayed", data=field, weights=trained)
     run("train", f"{flags} --name cpu --device cpu", data=field, weights=trained)

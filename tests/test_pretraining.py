@@ -21,6 +21,7 @@ from weedling.utils.imaging.cache import photo_cache
 from weedling.utils.pretraining.pool import FieldPhoto, pool
 from weedling.utils.pretraining.scenes import Scenes
 from weedling.utils.ssod.objective import SemiSupervised
+from weedling.utils.training.objective import Supervised
 from weedling.utils.training.options import TrainOptions
 from weedling.utils.training.plan import make_plan
 from weedling.utils.yamls import read_yaml
@@ -113,6 +114,14 @@ def test_from_a_start_burn_in_learns_from_the_labels_alone(field):
     from_timm = make_plan(replace(options, weights=None), SemiSupervised).recipe
     assert from_timm.ssod.scout.weight > 0 and from_start.ssod.full_burn_in
     assert from_start == replace(from_timm, ssod=replace(from_timm.ssod, scout=replace(from_timm.ssod.scout, weight=0)))
+
+
+def test_a_checkpoint_goes_on_with_the_optimiser_that_suits_its_network(field, trained, trained_yolov5):
+    ours, yolov5 = (
+        make_plan(TrainOptions(str(field), weights=str(file)), Supervised) for file in (trained, trained_yolov5)
+    )
+    assert (ours.options.recipe, ours.recipe.optimiser.name) == ("from-start", "Muon")
+    assert (yolov5.options.recipe, yolov5.recipe.optimiser.name) == ("finetune", "SGD")
 
 
 def test_a_start_is_not_scored_on_a_field_that_it_learnt_from(fields, start):

@@ -14,7 +14,7 @@ from squares import scene
 from support import fingerprint, interrupted, run, small_field, weights_of
 
 import weedling
-from weedling.models.checkpoint import load_model
+from weedling.models.checkpoint import load_model, save_checkpoint
 from weedling.utils.batches.store import LoadSettings
 from weedling.utils.batches.windows import GridWindows, RandomWindows, Scaling
 from weedling.utils.boxes import IGNORE
@@ -176,6 +176,18 @@ def test_windows_show_their_own_labels_when_another_photo_is_unreadable(tmp_path
 def test_the_length_suits_the_window_and_the_machine(field, flags, device, steps):
     plan = make_plan(TrainOptions(data=str(field), **{"precision": "fp32"} | flags), Supervised)
     assert with_length(plan, Supervised, 16, torch.device(device)).options.steps == steps
+
+
+@pytest.mark.parametrize(
+    ("flags", "device", "steps"), [({}, "cpu", 1200), ({}, "cuda", 2800), ({"imgsz": 256}, "cpu", 2800)]
+)
+def test_a_checkpoints_scale_limits_the_length_as_a_chosen_one_does(field, trained, flags, device, steps):
+    model = load_model(trained)
+    model.imgsz = 256
+    save_checkpoint(Path("whole.pt"), model)
+    plan = make_plan(TrainOptions(data=str(field), weights="whole.pt", precision="fp32", **flags), Supervised)
+    assert plan.window == 256 and not plan.uses_windows
+    assert with_length(plan, Supervised, None, torch.device(device)).options.steps == steps
 
 
 @pytest.mark.parametrize(

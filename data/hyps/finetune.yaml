@@ -1,6 +1,6 @@
-# The default when --weights is a whole detector, such as YOLOv5's from COCO. Such a model already localises well, and
-# would lose that under default.yaml's optimiser, class loss gain and training on excess-green proposals
-# (`scout.weight`).
+# The default when --weights is a detector without a timm backbone, such as YOLOv5's from COCO. Such a model already
+# localises well, and would lose that under default.yaml's optimiser, class loss gain and training on excess-green
+# proposals (`scout.weight`).
 extends: paper
 
 scales: [1]

@@ -1,5 +1,6 @@
-# The default when --weights is `plants`, or another start of pretrain.py. A start already localises plants, so burn-in
-# learns from the labels alone, and not from excess-green proposals, which have no classes.
+# The default when --weights is `plants`, another start of pretrain.py, or any other checkpoint with a timm backbone,
+# such as a trained weedling-n. It already localises plants, so burn-in learns from the labels alone, and not from
+# excess-green proposals, which have no classes.
 extends: default
 
 ssod:

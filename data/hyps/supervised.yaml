@@ -2,7 +2,8 @@
 scales: [1]
 
 # The length when no flag sets it. Epochs alone would give 8 photos almost no steps.
-# `cpu_steps` caps a run on a CPU that chose its scale or has --window, in FP32 steps of 16 images of 256 pixels.
+# `cpu_steps` caps a run on a CPU that chose its scale, took it from a checkpoint or has --window. It counts FP32 steps
+# of 16 images of 256 pixels.
 length: {epochs: 60, min_steps: 1500, max_steps: 100000, cpu_steps: 1200}
 
 # If true, a constant that is fitted to the labelled photos is added to the model's boxes.

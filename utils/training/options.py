@@ -30,8 +30,8 @@ class TrainOptions:
     cfg: str = option("", "model YAML, or timm/NAME for that backbone (default: that of --weights, or weedling-n)")
     recipe: str | None = option(
         None,
-        "recipe YAML, by path or by its name in data/hyps/ (default: default; from-start with `plants` or another "
-        "start; finetune with other --weights)",
+        "recipe YAML, by path or by its name in data/hyps/ (default: default; from-start with `plants` or a "
+        "checkpoint with a timm backbone, such as weedling-n; finetune with other --weights, such as YOLOv5's)",
         "--hyp",
     )
     scales: tuple[int, ...] | None = option(

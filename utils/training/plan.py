@@ -144,9 +144,10 @@ def make_plan(options: TrainOptions, method: type[Supervised]) -> Plan:
 
 
 def base_recipe(start: Model | None) -> str:
+    """A network on a timm backbone goes on with the default recipe's Muon: SGD adapts it to new photos slowly."""
     if start is None:
         return "default"
-    return "from-start" if start.notes.is_start else "finetune"
+    return "from-start" if start.notes.is_start or has_timm_backbone(start.config) else "finetune"
 
 
 def _with_chosen_sizing(plan: Plan) -> Plan:
@@ -184,8 +185,8 @@ def _with_defaults(options: TrainOptions, start: Model | None, recipe: str) -> T
     if start and not start.notes.is_start:
         if start.notes.tile or start.imgsz != YOLOV5_IMGSZ:
             defaults["imgsz"] = start.imgsz
-        if options.imgsz is None:
-            defaults["window"] = start.notes.window
+        if options.imgsz is None:  # A whole photo is a window too, so that a CPU's limit on the length holds.
+            defaults["window"] = start.notes.window or (defaults.get("imgsz") if options.tile is None else None)
         if len(start.scales) > 1:  # A recipe may add scales to a plain model, but takes none away.
             defaults["scales"] = start.scales
         if start.notes.tiled and not options.no_tile:
